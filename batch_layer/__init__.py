@@ -1,0 +1,1 @@
+"""Delta to exact counts, baselines and the year in review."""

@@ -1,0 +1,1 @@
+"""The merge, the API and the dashboard."""

@@ -1,0 +1,1 @@
+"""Kafka to live views."""

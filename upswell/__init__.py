@@ -1,0 +1,1 @@
+"""Upswell finds trending hashtags. This package holds what its layers share."""

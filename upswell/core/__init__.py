@@ -1,0 +1,1 @@
+"""Every rule, once: pure functions with no I/O and no clock."""

@@ -1,0 +1,6 @@
+class UpswellError(Exception):
+    """A fault that the user can act on. Its message names the cause, and is shown without a stack trace."""
+
+
+class Unavailable(UpswellError):
+    """A server can't be reached now; the same call may work later."""

@@ -1,0 +1,1 @@
+"""Java, the jars that run on it, and Spark sessions."""
