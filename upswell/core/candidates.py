@@ -17,6 +17,7 @@ class Candidates(msgspec.Struct):
     shape: np.ndarray  # float32, a column for each of `signals.SHAPE`
     ceiling: int  # no tag that is left out has a higher count
     total: int  # uses of all tags in the scope and window, listed or not
+    overlaps: dict[int, int] = {}  # tag → posts in its `low` that an alias may have counted twice
 
     def take(self, rows: np.ndarray) -> "Candidates":
         columns = {name: getattr(self, name)[rows] for name in ROW_ARRAYS}
