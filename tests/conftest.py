@@ -1,0 +1,96 @@
+"""Fixtures on real servers. A test that uses one is marked `servers`."""
+
+import os
+import uuid
+from pathlib import Path
+
+import pytest
+
+from upswell.settings import Settings
+
+NEED_SERVERS = {"servers", "spark", "platform"}
+
+# A developer's own settings must not steer the tests to their installation.
+for variable in {f"UPSWELL_{name.upper()}" for name in Settings.model_fields} - {"UPSWELL_CACHE"}:
+    os.environ.pop(variable, None)
+# Tests are too short for Java's optimising compiler to pay off.
+os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if NEED_SERVERS & set(item.fixturenames):
+            item.add_marker(pytest.mark.servers)
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    """`.kafka` and `.cassandra` addresses: UPSWELL_TEST_KAFKA and UPSWELL_TEST_CASSANDRA, or new servers."""
+    from tests.support.servers import given_servers, started_servers
+
+    if given := given_servers():
+        yield given
+    else:
+        with started_servers(tmp_path_factory.mktemp("servers"), Settings().cache) as started:
+            yield started
+
+
+@pytest.fixture(scope="session")
+def make_settings(servers, tmp_path_factory):
+    """Makes settings with a new home, and new names for the topics and the keyspace."""
+    from tests.support.servers import given_servers, remove_data
+
+    made = []
+
+    def make(**changes):
+        name = f"test_{uuid.uuid4().hex[:12]}"
+        fresh = Settings(
+            home=tmp_path_factory.mktemp("home"),
+            kafka_servers=servers.kafka,
+            kafka_topic=name,
+            cassandra_hosts=servers.cassandra,
+            cassandra_keyspace=name,
+        )
+        made.append(fresh)
+        return Settings(**dict(fresh) | changes)
+
+    yield make
+    if made and given_servers():
+        remove_data(made)
+
+
+@pytest.fixture
+def settings(make_settings):
+    return make_settings()
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    from upswell.jvm.spark import spark_session
+
+    session = spark_session(Settings(home=tmp_path_factory.mktemp("spark"), spark_memory="2g"), "tests")
+    yield session
+    session.stop()
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if not os.environ.get("UPSWELL_CORPUS"):
+        pytest.skip("UPSWELL_CORPUS does not name a folder of public data")
+    return Path(os.environ["UPSWELL_CORPUS"])
+
+
+@pytest.fixture(scope="session")
+def platform(make_settings):
+    """A real `upswell up --detach`, on the shared Kafka and Cassandra."""
+    from tests.support.platform import Platform
+
+    settings = make_settings()
+    names = "kafka_servers", "kafka_topic", "cassandra_hosts", "cassandra_keyspace"
+    running = Platform(settings.home, **{name: getattr(settings, name) for name in names})
+    try:
+        running.run("up", "--detach")
+        yield running
+    finally:
+        running.run("down")

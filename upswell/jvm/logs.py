@@ -1,0 +1,34 @@
+"""The files that child processes write to. Each is kept to two parts of bounded size."""
+
+import os
+from pathlib import Path
+from typing import BinaryIO
+
+MAX_BYTES = 10 * 2**20
+
+
+def log_path(home: Path, name: str) -> Path:
+    return home / "logs" / f"{name}.log"
+
+
+def open_log(home: Path, name: str) -> BinaryIO:
+    path = log_path(home, name)
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    path.parent.mkdir(exist_ok=True)
+    path.touch()
+    trim(path)
+    return path.open("ab", buffering=0)
+
+
+def trim(path: Path) -> None:
+    """Empties the file in place, because its writer holds it open, and keeps its end beside it."""
+    if path.stat().st_size > MAX_BYTES:
+        end = tail(path, MAX_BYTES)
+        os.truncate(path, 0)
+        path.with_suffix(".log.1").write_bytes(end)
+
+
+def tail(path: Path, size: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - size))
+        return file.read(size)

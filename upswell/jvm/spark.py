@@ -1,0 +1,112 @@
+"""A Spark session with Delta and Kafka, in a plain Python process or under spark-submit."""
+
+import os
+import sys
+
+from pyspark import SparkConf, SparkContext
+from pyspark.errors import PySparkRuntimeError
+from pyspark.java_gateway import launch_gateway
+from pyspark.sql import SparkSession
+
+from upswell.core.errors import UpswellError
+from upswell.jvm.jars import CONNECTORS, S3, spark_home
+from upswell.jvm.java import LOG_OPTION, java_home
+from upswell.jvm.logs import log_path, open_log
+from upswell.settings import Settings
+
+DEFAULTS = {
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    # Kafka's SASL password travels in an option whose name Spark doesn't take for a secret.
+    "spark.redaction.regex": "(?i)secret|password|token|access[.]?key|jaas",
+    "spark.sql.redaction.options.regex": "(?i)url|jaas",
+    # Spark runs one Python worker per core already.
+    "spark.executorEnv.POLARS_MAX_THREADS": "1",
+    "spark.executorEnv.NUMBA_NUM_THREADS": "1",
+    "spark.executorEnv.OMP_NUM_THREADS": "1",
+    "spark.executorEnv.OPENBLAS_NUM_THREADS": "1",
+}
+# The parallel collector has no threads that compete with the tasks for a few cores.
+JAVA_OPTIONS = "-XX:+UseParallelGC -XX:MetaspaceSize=256m -XX:+ExitOnOutOfMemoryError"
+
+
+def spark_session(settings: Settings, name: str, **conf: object) -> SparkSession:
+    """`conf` wins over spark-submit's options, which win over the defaults here."""
+    if SparkContext._gateway is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
+        _launch(settings, name)
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    SparkContext._ensure_initialized()
+    options = SparkConf().setAppName(f"upswell-{name}").set("spark.sql.session.timeZone", "UTC")
+    if settings.spark_master:
+        options.setMaster(settings.spark_master)
+    on_one_machine = (options.get("spark.master") or "local").startswith("local")
+    for key, value in (DEFAULTS | _s3(settings) | (_one_machine(settings) if on_one_machine else {})).items():
+        options.setIfMissing(key, value)
+    builder = SparkSession.builder.config(conf=options).config(map=conf)  # type: ignore[arg-type]
+    return builder.getOrCreate()
+
+
+def spark_path(url: str) -> str:
+    return "s3a://" + url.removeprefix("s3://") if url.startswith("s3://") else url
+
+
+def spark_jars(settings: Settings) -> list[str]:
+    on_s3 = spark_path(settings.data).startswith("s3a://")
+    return CONNECTORS.jars(settings.cache) + (S3.jars(settings.cache) if on_s3 else [])
+
+
+def _launch(settings: Settings, name: str) -> None:
+    """Starts the driver's JVM with its output in a log. These options go on its command line."""
+    jars = spark_jars(settings)
+    master = settings.spark_master or f"local[{_cores()}]"
+    options = SparkConf(loadDefaults=False).setMaster(master)
+    options.set("spark.driver.memory", settings.spark_memory)
+    options.set("spark.ui.showConsoleProgress", "false")
+    options.set("spark.driver.extraClassPath", os.pathsep.join(jars))
+    options.set("spark.driver.extraJavaOptions", f"{JAVA_OPTIONS} {LOG_OPTION}")
+    if master.startswith("local"):
+        os.environ.update(SPARK_LOCAL_IP="127.0.0.1", SPARK_LOCAL_HOSTNAME="localhost")
+    else:
+        options.set("spark.jars", ",".join(jars))
+    os.environ.update(
+        JAVA_HOME=str(java_home(settings.cache)), SPARK_HOME=str(spark_home()), PYSPARK_PYTHON=sys.executable
+    )
+    with open_log(settings.home, f"spark-{name}") as log:
+        try:
+            gateway = launch_gateway(options, {"stdout": log, "stderr": log})
+        except PySparkRuntimeError:
+            raise UpswellError(
+                f"Spark did not start. See {log_path(settings.home, f'spark-{name}')}"
+            ) from None
+    SparkContext._ensure_initialized(gateway=gateway)
+
+
+def _one_machine(settings: Settings) -> dict[str, str]:
+    return {
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.local.dir": str(settings.home / "scratch"),
+        "spark.sql.warehouse.dir": str(settings.home / "scratch" / "warehouse"),
+        "spark.sql.shuffle.partitions": str(_cores()),
+        "spark.databricks.delta.snapshotPartitions": "1",
+        # Histories that only the UI reads, and that would fill a small heap.
+        "spark.ui.retainedJobs": "20",
+        "spark.ui.retainedStages": "20",
+        "spark.ui.retainedTasks": "200",
+        "spark.sql.ui.retainedExecutions": "10",
+    }
+
+
+def _s3(settings: Settings) -> dict[str, str]:
+    if not settings.s3_endpoint:
+        return {}
+    return {
+        "spark.hadoop.fs.s3a.endpoint": settings.s3_endpoint,
+        "spark.hadoop.fs.s3a.endpoint.region": os.environ.get("AWS_REGION", "us-east-1"),
+        "spark.hadoop.fs.s3a.path.style.access": "true",
+    }
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
