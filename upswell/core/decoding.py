@@ -1,0 +1,172 @@
+"""Bytes to columns. DuckDB decodes each message on its own, so a bad one can't touch its neighbours."""
+
+import json
+import os
+import re
+import threading
+from dataclasses import dataclass
+
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from upswell.core.limits import MAX_EVENT_BYTES, MAX_NESTING
+from upswell.core.strings import layout
+
+# Each field, and what its value must be. Numbers are taken wherever text is.
+FIELDS = {
+    "postId": "text or a number",
+    "hashtags": "a list of texts",
+    "text": "text",
+    "timestamp": "an RFC 3339 or Unix time",
+    "region": "text",
+    "lang": "text",
+    "userId": "text or a number",
+    "userWeight": "a number from 0 to 1",
+    "userCreatedAt": "an RFC 3339 or Unix time",
+    "client": "text",
+    "kind": "post, search or delete",
+}
+SCHEMA = pl.Schema({name: pl.List(pl.String) if name == "hashtags" else pl.String for name in FIELDS})
+
+
+class Faults:
+    """The first reason for refusing each row."""
+
+    def __init__(self, rows: int) -> None:
+        self.found = np.zeros(rows, bool)
+        self.reasons = pl.Series("reason", dtype=pl.String).clear(rows)
+
+    def add(self, rows: np.ndarray, reason: str | pl.Series) -> None:
+        """Takes row numbers, and one reason for all or one for each."""
+        if len(rows) and (new := ~self.found[rows]).any():
+            self.reasons.scatter(rows[new], reason if isinstance(reason, str) else reason.filter(new))
+            self.found[rows] = True
+
+
+@dataclass
+class Fields:
+    """Events as they were written: a column of text, or for `hashtags` of lists, for each of FIELDS."""
+
+    columns: dict[str, pa.Array]
+    faults: Faults
+
+
+def decode_messages(values: pl.Series) -> Fields:
+    faults = Faults(len(values))
+    texts = message_texts(values, faults, MAX_EVENT_BYTES)
+    columns = decode_json(texts, _STRUCTURE, faults)
+    doubted = _doubted(texts, columns) & ~faults.found
+    if doubted.any():
+        reasons = pl.Series(query(texts.filter(doubted), _TYPE_FAULT).column(0))
+        faults.add(np.flatnonzero(doubted)[reasons.is_not_null().to_numpy()], reasons.drop_nulls())
+    return Fields(columns, faults)
+
+
+def message_texts(values: pl.Series, faults: Faults, max_bytes: int) -> pl.Series:
+    """The messages as text, with null for those past a limit or not in UTF-8."""
+    values = values.cast(pl.Binary)
+    sizes = values.bin.size().fill_null(0).to_numpy()
+    faults.add(np.flatnonzero(sizes == 0), "event: empty")
+    faults.add(np.flatnonzero(sizes > max_bytes), f"event: larger than {max_bytes:,} bytes")
+    try:
+        texts = values.cast(pl.String)
+    except pl.exceptions.PolarsError:
+        texts = pl.Series(query(values, "try(decode(message))").column(0))
+        faults.add(texts.is_null().arg_true().to_numpy(), "event: not valid UTF-8")
+    if texts.str.starts_with("\ufeff").any():
+        texts = texts.str.strip_prefix("\ufeff")
+    long = np.flatnonzero((sizes > 2 * MAX_NESTING) & ~faults.found)
+    if len(long):
+        bushy = long[(texts.gather(long).str.count_matches(r"[\[{]") > MAX_NESTING).to_numpy()]
+        deep = [_depth(text) > MAX_NESTING for text in texts.gather(bushy)]
+        faults.add(bushy[deep], f"event: nested deeper than {MAX_NESTING} levels")
+    return texts.scatter(np.flatnonzero(faults.found), None) if faults.found.any() else texts
+
+
+def decode_json(texts: pl.Series, structure: dict, faults: Faults) -> dict[str, pa.Array]:
+    """A column for each key of `structure`, which is in the notation of DuckDB's `json_transform`."""
+    transform = f"json_transform(message, '{json.dumps(structure)}')"
+    try:
+        # Checking first would parse each message twice. An empty text, though, passes here as null.
+        decoded = query(texts, transform).column(0).combine_chunks()
+    except duckdb.InvalidInputException:
+        decoded = (
+            query(texts, f"CASE WHEN json_valid(message) THEN {transform} END").column(0).combine_chunks()
+        )
+    if decoded.null_count:
+        faults.add(pl.Series(decoded.is_null()).arg_true().to_numpy(), NOT_AN_OBJECT)
+    return dict(zip(structure, decoded.flatten(), strict=True))
+
+
+def query(messages: pl.Series, expression: str) -> pa.Table:
+    if getattr(_thread, "process", None) != os.getpid():
+        _thread.database, _thread.process = duckdb.connect(config=_DATABASE), os.getpid()
+    stream = messages.to_frame("message").__arrow_c_stream__()
+    return _thread.database.from_arrow(stream).select(expression).to_arrow_table(max(len(messages), 1))
+
+
+def _depth(text: str) -> int:
+    brackets = np.frombuffer(_NOT_BRACKETS.sub("", text).encode(), np.uint8)
+    return int(np.where((brackets == ord("[")) | (brackets == ord("{")), 1, -1).cumsum().max(initial=0))
+
+
+def _doubted(texts: pl.Series, columns: dict[str, pa.Array]) -> np.ndarray:
+    """Rows that may have a value of the wrong type, which the decoder turns into text or null."""
+    doubted = np.zeros(len(texts), bool)
+    for name, column in columns.items():
+        if name != "hashtags" and column.null_count < len(column):
+            doubted[_like_json(column)] = True
+    hashtags = columns["hashtags"]
+    if len(places := _like_json(hashtags.values)):
+        doubted[np.searchsorted(pl.Series(hashtags.offsets).to_numpy(), places, "right") - 1] = True
+    if hashtags.null_count:
+        named = texts.str.contains('"hashtags"', literal=True).fill_null(False)
+        doubted |= (named & pl.Series(hashtags.is_null())).to_numpy()
+    return doubted
+
+
+def _like_json(column: pa.Array) -> np.ndarray:
+    offsets, data = layout(column)
+    if not len(data):
+        return np.zeros(0, np.int64)
+    lengths = np.diff(offsets)
+    expected = _LENGTH_BY_START[data.take(offsets[:-1], mode="clip")]
+    rows = np.flatnonzero(expected)
+    rows = rows[(lengths[rows] > 0) & ((expected[rows] == _ANY) | (expected[rows] == lengths[rows]))]
+    if not len(rows):
+        return rows
+    return rows[pl.Series(column).gather(rows).str.contains(_JSON_VALUE).fill_null(False).to_numpy()]
+
+
+def _type_fault() -> str:
+    def wrong(path: str) -> str:
+        return (
+            f"json_type(message, '{path}') IN ('OBJECT', 'ARRAY', 'BOOLEAN')"
+            f" OR json_extract(message, '{path}')::VARCHAR IN {_NOT_FINITE}"
+        )
+
+    wrong_tags = (
+        "json_type(message, '$.hashtags') NOT IN ('ARRAY', 'NULL')"
+        " OR list_has_any(json_type(message, '$.hashtags[*]'), ['OBJECT', 'ARRAY', 'BOOLEAN'])"
+        f" OR list_has_any(json_extract(message, '$.hashtags[*]')::VARCHAR[], {list(_NOT_FINITE)})"
+    )
+    cases = (
+        f"WHEN {wrong_tags if name == 'hashtags' else wrong(f'$.{name}')} THEN '{name}: must be {kind}'"
+        for name, kind in FIELDS.items()
+    )
+    return f"CASE {' '.join(cases)} END"
+
+
+NOT_AN_OBJECT = "event: not one valid JSON object"
+_STRUCTURE = {name: ["VARCHAR"] if name == "hashtags" else "VARCHAR" for name in FIELDS}
+_NOT_FINITE = ("NaN", "Infinity", "-Infinity")
+_TYPE_FAULT = _type_fault()
+_JSON_VALUE = r"^(?s:\{.*\}|\[.*\]|true|false|NaN|-?Infinity)$"
+_ANY = 255
+_LENGTH_BY_START = np.zeros(256, np.uint8)
+_LENGTH_BY_START[list(b"{[tfNI-")] = [_ANY, _ANY, 4, 5, 3, 8, 9]
+_NOT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^\[\]{}"]+', re.DOTALL)
+_DATABASE: dict = {"threads": 1, "arrow_large_buffer_size": True, "autoinstall_known_extensions": False}
+_thread = threading.local()
