@@ -1,0 +1,121 @@
+"""Kafka to Delta: every message of both topics, unchanged and once."""
+
+import json
+import logging
+import secrets
+import threading
+import time
+from contextlib import suppress
+
+import polars as pl
+from pyspark.sql import SparkSession
+from pyspark.sql import functions as sql
+from pyspark.sql.streaming import StreamingQuery
+
+from batch_layer.ledger import load_ledger
+from batch_layer.locks import LEASE_SECONDS, Lock, claim_within, named_lock
+from batch_layer.positions import Archived, resume, topic_ids
+from batch_layer.tables import MESSAGES
+from upswell.core.errors import UpswellError
+from upswell.core.windows import DAY
+from upswell.jvm.spark import spark_path
+from upswell.settings import Settings
+from upswell.storage import kafka
+from upswell.storage.delta import Lake
+
+ARCHIVE_LOCK = "archive"
+# A Delta commit costs the same however little it holds.
+TRIGGER_SECONDS = 5
+EXPIRY_SECONDS = 3600
+FILE_MESSAGES = 500_000
+WRITING = {
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.maxConcurrentOutputFileWriters": "16",  # spares a sort by partition
+    # Delta's default log store allows one writing process, so the archive compacts its own table.
+    "spark.databricks.delta.autoCompact.enabled": "true",
+    "spark.databricks.delta.autoCompact.maxFileSize": str(16 * 2**20),
+    "spark.databricks.delta.autoCompact.minNumFiles": "100",
+}
+
+
+def start_archive(spark: SparkSession, settings: Settings) -> StreamingQuery:
+    """If Kafka drops what the query has not read, it fails; the next start records the gap and goes on."""
+    lock = named_lock(settings, ARCHIVE_LOCK)
+    if not claim_within(lock, LEASE_SECONDS + 5):
+        raise UpswellError(f"Another `upswell stream` is archiving to {settings.data}. Stop it first.")
+    try:
+        query = _start(spark, settings)
+    except BaseException:
+        lock.release()
+        raise
+    threading.Thread(target=_attend, args=[spark, settings, query, lock], name="archive", daemon=True).start()
+    return query
+
+
+def expire_messages(spark: SparkSession, settings: Settings, now: int) -> None:
+    """Removes events past their retention, once batch has taken them in. Moderation is kept for good."""
+    lake = Lake(settings)
+    taken_in, archived = load_ledger(lake).offsets, Archived(lake)
+    horizon = now - settings.retention_days * DAY
+    old = archived.files.filter(pl.col("low_received") < horizon, pl.col("topic") == settings.kafka_topic)
+    # A partition's last message stays, as it marks where the archive goes on.
+    parts = [
+        f"(log = '{log}' AND partition = '{partition}' AND offset < {min(taken_in[log, partition], end) - 1})"
+        for log, partition in old.select("log", "partition").unique().iter_rows()
+        if (log, partition) in taken_in and (end := archived.positions(log)[int(partition)].offset)
+    ]
+    if parts:
+        spark.sql(
+            f"DELETE FROM delta.`{spark_path(lake.location(MESSAGES))}` "
+            f"WHERE received < timestamp_millis({horizon}) AND ({' OR '.join(parts)})"
+        )
+
+
+def _start(spark: SparkSession, settings: Settings) -> StreamingQuery:
+    lake = Lake(settings)
+    kafka.ensure_topics(settings)
+    lake.open(MESSAGES)
+    resumed = {topic: resume(settings, lake, topic, found) for topic, found in topic_ids(settings).items()}
+    for name, value in WRITING.items():
+        spark.conf.set(name, value)
+    # Each start goes on from what the table holds, so it needs a checkpoint only while it runs.
+    system, root = lake.filesystem()
+    with suppress(FileNotFoundError):
+        system.delete_dir(f"{root}/checkpoints/archive")
+    logs = sql.create_map(*(sql.lit(text) for topic, (log, _) in resumed.items() for text in (topic, log)))
+    return (
+        spark.readStream.format("kafka")
+        .options(**kafka.spark_options(settings))
+        .option("kafka.isolation.level", "read_committed")
+        .option("subscribe", ",".join(resumed))
+        .option("startingOffsets", json.dumps({topic: offsets for topic, (_, offsets) in resumed.items()}))
+        .option("maxOffsetsPerTrigger", 2 * settings.batch_messages)
+        .load()
+        .withColumns({"log": logs[sql.col("topic")], "partition": sql.col("partition").cast("string")})
+        .withColumnRenamed("timestamp", "received")
+        .select(*MESSAGES.columns)
+        .writeStream.format("delta")
+        .queryName(f"archive-{settings.kafka_topic}")
+        .partitionBy(*MESSAGES.partitions)
+        .option("maxRecordsPerFile", FILE_MESSAGES)
+        .option("checkpointLocation", spark_path(f"{lake.url}/checkpoints/archive/{secrets.token_hex(8)}"))
+        .trigger(processingTime=f"{TRIGGER_SECONDS} seconds")
+        .start(spark_path(lake.location(MESSAGES)))
+    )
+
+
+def _attend(spark: SparkSession, settings: Settings, query: StreamingQuery, lock: Lock) -> None:
+    """Holds the lock while the query runs, and applies the retention as the table's one writer."""
+    due = time.monotonic() + 60
+    try:
+        # Whoever started the query hears of its failure from Spark.
+        with suppress(Exception):
+            while not query.awaitTermination(1):
+                if settings.retention_days and time.monotonic() >= due:
+                    due = time.monotonic() + EXPIRY_SECONDS
+                    try:
+                        expire_messages(spark, settings, time.time_ns() // 1_000_000)
+                    except Exception as error:
+                        logging.getLogger(__name__).warning("Old messages were not removed: %s", error)
+    finally:
+        lock.release()

@@ -1,0 +1,69 @@
+"""What batch has done and what it still owes, in one file beside the tables.
+
+Writing the file is the commit point of a step. It names the step's changes to every table before any is
+made, so the next run finishes what a crash cut short.
+"""
+
+from collections import Counter
+
+import msgspec
+
+from upswell.storage.delta import DataFile, Lake
+from upswell.storage.files import read_file, replace_file
+from upswell.storage.packing import pack, unpack
+
+
+class Hour(msgspec.Struct, array_like=True):
+    """The first copies whose time is in one hour."""
+
+    uses: int = 0
+    posts: int = 0  # with tags, and no searches
+    # The next two are as of the hour's last count.
+    taken_back: int = 0  # of `posts`
+    counted_uses: int = 0
+
+
+class Change(msgspec.Struct):
+    added: list[DataFile] = []
+    removed: list[DataFile] = []
+    data_change: bool = True
+
+
+class Ledger(msgspec.Struct):
+    sequence: int = 0  # rises with every save
+    pending: dict[str, Change] = {}  # by table; made by this `sequence`
+    tables: dict[str, str] = {}  # Delta's id of each table that this ledger describes
+
+    offsets: dict[tuple[str, str], int] = {}  # (log, partition) → the next message to take in
+    read_until: int = 0  # every message received before this time has been taken in
+    outcomes: dict[str, int] = {}  # those that no later message can change
+    hours: dict[int, Hour] = {}  # by the hour's start
+
+    # What the counts follow, once nothing is stale.
+    zone: str = "UTC"
+    banned: list[int] = []
+    aliases: dict[int, tuple[int, str]] = {}  # tag → its target, and the target's spelling
+
+    stale_hours: set[int] = set()
+    stale_days: set[int] = set()  # days since 1970, in `zone`
+    unreported_days: set[int] = set()  # counted, but Cassandra has older reports or none
+    days: dict[int, int] = {}  # each day that has been counted → the `sequence` of its last count
+
+    def accounts(self) -> dict[str, int]:
+        """Every message that has been taken in, by what became of it."""
+        posts = sum(hour.posts for hour in self.hours.values())
+        taken_back = sum(hour.taken_back for hour in self.hours.values())
+        totals = Counter(self.outcomes)
+        totals.update(counted=posts - taken_back, taken_back=taken_back)
+        return dict(totals)
+
+
+def load_ledger(lake: Lake) -> Ledger:
+    system, root = lake.filesystem()
+    stored = read_file(system, f"{root}/ledger")
+    return unpack(stored, Ledger) if stored else Ledger()
+
+
+def save_ledger(lake: Lake, ledger: Ledger) -> None:
+    system, root = lake.filesystem()
+    replace_file(system, f"{root}/ledger", pack(ledger))

@@ -1,0 +1,78 @@
+"""The uses that count: first copies, less deletes and bans, with aliases followed.
+
+The table keeps all first copies and the rules apply as it is read, so a ban or an alias can be lifted.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from batch_layer.tables import DELETED, USES
+from upswell.core.events import Messages
+from upswell.core.moderation import Rules, apply_rules
+from upswell.storage.delta import DataFile, Lake, overlapping
+
+TASK_ROWS = 1_000_000
+COUNTED_COLUMNS = ("time", "post", "author", "search", "region", "lang", "tag", "spelling")
+Span = tuple[int, int]  # its end is not in it
+
+
+@dataclass(frozen=True)
+class UsePart:
+    """What one task reads of `uses`."""
+
+    lake: Lake
+    files: list[DataFile]
+    deleted: list[DataFile]
+    spans: Sequence[Span]
+
+    def stored(self, columns: Sequence[str] = COUNTED_COLUMNS) -> pl.DataFrame:
+        """Every first copy, with `first` on each post's first row and `deleted`."""
+        starts, ends = (pl.Series(edges, dtype=pl.Int64) for edges in zip(*self.spans, strict=True))
+        low, high = self.spans[0][0], self.spans[-1][1] - 1
+        rows = self.lake.read(USES, self.files, low, high, columns)
+        if len(self.spans) > 1:
+            begun, ended = (edges.search_sorted(rows["time"], side="right") for edges in (starts, ends))
+            rows = rows.filter(begun > ended)
+        gone = self.lake.read(DELETED, self.deleted, low, high, ["post"])["post"]
+        post = pl.col("post")
+        return rows.with_columns(first=post.ne_missing(post.shift()), deleted=post.is_in(gone.implode()))
+
+    def counted(self, rules: Rules, columns: Sequence[str] = COUNTED_COLUMNS) -> pl.DataFrame:
+        return standing(self.stored(columns), rules)
+
+
+def standing(stored: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+    rows = stored.filter(~pl.col("deleted")) if stored["deleted"].any() else stored
+    if rules.banned or rules.aliases:
+        uses = rows.with_columns(row=pl.col("first").cum_sum() - 1)
+        rows = apply_rules(Messages(posts=rows.select("author").filter(rows["first"]), uses=uses), rules).uses
+    return rows.select(name for name in stored.columns if name != "deleted")
+
+
+def use_parts(lake: Lake, spans: Sequence[Span]) -> list[UsePart]:
+    """Tasks that together read these stretches of time, which are in order and apart."""
+
+    def within(files: list[DataFile]) -> list[DataFile]:
+        return [file for file in files if any(file.high >= start and file.low < end for start, end in spans)]
+
+    deleted = within(lake.files(DELETED))
+    return [
+        UsePart(lake, files, overlapping(deleted, files[0].low, max(file.high for file in files)), spans)
+        for files in bundles(within(lake.files(USES)))
+    ]
+
+
+def bundles(files: Sequence[DataFile], rows: int = TASK_ROWS) -> Iterator[list[DataFile]]:
+    """Neighbours, as many as make one task."""
+    bundle: list[DataFile] = []
+    size = 0
+    for file in files:
+        if bundle and size + file.rows > rows:
+            yield bundle
+            bundle, size = [], 0
+        bundle.append(file)
+        size += file.rows
+    if bundle:
+        yield bundle

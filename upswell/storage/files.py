@@ -1,0 +1,62 @@
+"""The folder or bucket that holds the Delta tables and the stream's state."""
+
+import os
+from pathlib import Path
+
+from pyarrow import fs
+
+from upswell.core.errors import UpswellError
+from upswell.settings import Settings
+
+
+def filesystem(settings: Settings) -> tuple[fs.FileSystem, str]:
+    """The file system of `settings.data`, and that root's path within it."""
+    return open_filesystem(settings.data, settings.s3_endpoint)
+
+
+def open_filesystem(url: str, s3_endpoint: str) -> tuple[fs.FileSystem, str]:
+    scheme, found, path = url.partition("://")
+    if not found or scheme == "file":
+        root = path if found else url
+        Path(root).mkdir(parents=True, exist_ok=True)
+        return fs.LocalFileSystem(), root
+    if scheme != "s3":
+        raise UpswellError(f"Bad setting data_url: {url} is neither a folder nor an s3:// URL.")
+    return fs.S3FileSystem(endpoint_override=s3_endpoint or None, region=_region(s3_endpoint)), path
+
+
+def storage_options(s3_endpoint: str) -> dict[str, str] | None:
+    """The same store, in the words of `deltalake` and Polars."""
+    if not s3_endpoint:
+        return None
+    return {
+        "aws_endpoint_url": s3_endpoint,
+        "aws_region": str(_region(s3_endpoint)),
+        "aws_allow_http": str(s3_endpoint.startswith("http://")).lower(),
+    }
+
+
+def read_file(system: fs.FileSystem, path: str) -> bytes | None:
+    try:
+        with system.open_input_stream(path, compression=None) as stream:
+            return stream.read()
+    except FileNotFoundError:
+        return None
+
+
+def replace_file(system: fs.FileSystem, path: str, content: bytes) -> None:
+    """A reader gets the old content or the new, also after a crash."""
+    if not isinstance(system, fs.LocalFileSystem):
+        with system.open_output_stream(path, compression=None) as stream:
+            stream.write(content)
+        return
+    draft = Path(f"{path}.new")
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def _region(s3_endpoint: str) -> str | None:
+    return os.environ.get("AWS_REGION", "us-east-1" if s3_endpoint else None)
