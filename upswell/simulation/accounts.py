@@ -5,7 +5,7 @@ import polars as pl
 
 from upswell.core.windows import DAY, HOUR
 from upswell.simulation.plants import Plant
-from upswell.simulation.world import REGIONS, SHARES
+from upswell.simulation.world import REGIONS, SHARES, scrambled
 
 CLIENTS = pl.Series(["android"] * 8 + ["ios"] * 7 + ["web"] * 4 + ["desktop"])
 ACCOUNTS_PER_RATE = 40_000
@@ -20,7 +20,7 @@ def people(random: np.random.Generator, time: np.ndarray, region: np.ndarray, ra
     number = (random.random(size) ** 2 * pool).astype(np.int64) * len(REGIONS) + region
     new = random.random(size) < NEWCOMERS
     number += new * (time // DAY) * 10**11
-    mixed = (number.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(24)).astype(np.int64)
+    mixed = scrambled(number)
     created = np.where(
         new, time // DAY * DAY - DAY, np.minimum(YEAR_2010 + mixed % 3_650 * DAY, time // DAY * DAY)
     )

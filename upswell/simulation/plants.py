@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from upswell.core.windows import DAY, HOUR, MINUTE
+from upswell.core.windows import DAY, HOUR, MINUTE, floor
 from upswell.simulation import world
 from upswell.simulation.world import LANGUAGES, REGIONS, WORDS
 
@@ -15,16 +15,19 @@ TAGS_PER_POST = 2
 HALF_LIVES = 5
 LONGEST = 4 * HOUR
 STYLES = ("new accounts", "few accounts", "new accounts", "bought accounts")
-_STORIES, _CAMPAIGNS = 1, 2
+SURGES_PER_DAY = 0.25
+WEEK, FIRST_MONDAY = 7 * DAY, 4 * DAY
+_STORIES, _CAMPAIGNS, _SURGES = 1, 2, 3
 
 
 @dataclass(frozen=True)
 class Plant:
-    kind: Literal["story", "bots", "evergreen", "weekly", "daily"]
+    kind: Literal["story", "bots", "evergreen", "weekly", "daily", "surge"]
     tag: str
+    """Empty for a surge, in which all everyday traffic triples."""
     region: str = "global"
     start: int | None = None
-    """Stories and bots have a start and an end; the other kinds are always there."""
+    """None for a tag that is always there."""
     end: int | None = None
     rise: int = 0
     """Milliseconds from the start to the peak."""
@@ -34,10 +37,15 @@ class Plant:
     style: str = ""
     """What gives bots away."""
 
+    def reaches(self, times_usual: float) -> int:
+        """When a story's tag is first used at this multiple of its usual rate."""
+        assert self.start is not None
+        return self.start + int(self.rise * (times_usual - 1) * self.usual_per_minute / self.peak_per_minute)
+
     def strength(self, age: np.ndarray) -> np.ndarray:
         """The rate at this time after the start, as a share of the peak."""
         assert self.start is not None and self.end is not None
-        if self.kind == "bots":
+        if not self.rise:
             return np.ones(len(age))
         fading = 0.5 ** (HALF_LIVES * (age - self.rise) / (self.end - self.start - self.rise))
         return np.minimum(age / self.rise, fading)
@@ -87,6 +95,22 @@ def campaigns(seed: int, rate: float, per_day: float, start: int, end: int) -> I
     return _scheduled(campaign, [seed, _CAMPAIGNS], per_day, start, end)
 
 
+def surges(seed: int, start: int, end: int) -> Iterator[Plant]:
+    def surge(slot: int, begins: int, random: np.random.Generator) -> Plant:
+        return Plant("surge", "", start=begins, end=begins + HOUR)
+
+    return _scheduled(surge, [seed, _SURGES], SURGES_PER_DAY, start, end)
+
+
+def shows(rate: float, start: int, end: int) -> Iterator[Plant]:
+    offsets = {region["name"]: int(offset) for region, offset in zip(REGIONS, world.OFFSETS, strict=True)}
+    for show in WORDS["shows"]:
+        first = FIRST_MONDAY + show["day"] * DAY + show["hour"] * HOUR - offsets[show["region"]]
+        for begins in range(first + floor(start - first, WEEK), end, WEEK):
+            if start < begins + 2 * HOUR:
+                yield Plant("weekly", show["tag"], show["region"], begins, begins + 2 * HOUR, 0, 10 * rate)
+
+
 def _scheduled(
     make: Callable[[int, int, np.random.Generator], Plant],
     seed: list[int],
@@ -97,7 +121,7 @@ def _scheduled(
     """One plant begins in each slot of the clock: no lull is long, and no slot needs an earlier one."""
     if not per_day:
         return
-    length = int(DAY / per_day)
+    length = int(DAY / max(per_day, 1e-6))
     for slot in range(max(start - LONGEST, 0) // length, end // length + 1):
         random = np.random.default_rng([*seed, slot])
         begins = int((slot + random.random() / 2) * length) // 1000 * 1000

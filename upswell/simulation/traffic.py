@@ -29,7 +29,7 @@ class Simulation:
     campaigns_per_day: float = 24
 
     def planted(self, start: int, end: int) -> list[Plant]:
-        return plants.regulars() + self._bursts(start, end)
+        return [*plants.regulars(), *plants.surges(self.seed, start, end), *self._bursts(start, end)]
 
     def posts(self, start: int, end: int) -> Iterator[pl.DataFrame]:
         """The messages with start <= `sent` < end, in that order, in chunks that are never empty.
@@ -46,6 +46,7 @@ class Simulation:
 
     def _bursts(self, start: int, end: int) -> list[Plant]:
         return [
+            *plants.shows(self.rate, start, end),
             *plants.stories(self.seed, self.rate, self.stories_per_day, start, end),
             *plants.campaigns(self.seed, self.rate, self.campaigns_per_day, start, end),
         ]
@@ -62,7 +63,10 @@ def messages(posts: pl.DataFrame) -> pl.Series:
 @lru_cache(maxsize=1)  # live traffic asks for the same block many times
 def _block(simulation: Simulation, start: int, end: int) -> pl.DataFrame:
     random = np.random.default_rng([simulation.seed, 0, start])
-    sent = _arrivals(random, simulation.rate * world.MAX_RHYTHM / SECOND, start, end)
+    busiest = simulation.rate * world.MAX_RHYTHM / SECOND
+    surges = plants.surges(simulation.seed, start, end)
+    surging = (_arrivals(random, 2 * busiest, *_overlap(surge, start, end)) for surge in surges)
+    sent = np.concatenate([_arrivals(random, busiest, start, end), *surging])
     region = random.choice(len(world.SHARES), len(sent), p=world.SHARES)
     kept = random.random(len(sent)) * world.MAX_RHYTHM < world.rhythm(sent, region)
     sent, region = sent[kept], region[kept]
@@ -83,9 +87,13 @@ def _arrivals(random: np.random.Generator, per_millisecond: float, start: int, e
     return random.integers(start, end, random.poisson(per_millisecond * (end - start)))
 
 
+def _overlap(plant: Plant, start: int, end: int) -> tuple[int, int]:
+    return max(start, plant.start or start), min(end, plant.end or end)
+
+
 def _burst(random: np.random.Generator, plant: Plant, rate: float, start: int, end: int) -> pl.DataFrame:
-    assert plant.start is not None and plant.end is not None
-    time = _arrivals(random, plant.peak_per_minute / MINUTE, max(start, plant.start), min(end, plant.end))
+    assert plant.start is not None
+    time = _arrivals(random, plant.peak_per_minute / MINUTE, *_overlap(plant, start, end))
     time = time[random.random(len(time)) < plant.strength(time - plant.start)]
     if plant.region == "global":
         awake = world.SHARES * world.rhythm(np.array(plant.start), np.arange(len(world.SHARES)))

@@ -19,7 +19,7 @@ DAILY_SWING, BUSIEST_HOUR, WEEKEND_BOOST = 0.6, 17, 1.2
 MAX_RHYTHM = (1 + DAILY_SWING) * WEEKEND_BOOST
 RECURRING_TAGS = 20_000
 # The shares of everyday tags that are of each special sort. The rest follow Zipf's law.
-ONE_OFF, IN_ENGLISH, WEEKLY, WEEKLY_OFF_DAY, MORNING = 0.15, 0.2, 0.08, 0.001, 0.1
+ONE_OFF, IN_ENGLISH, WEEKLY, WEEKLY_OFF_DAY, MORNING = 0.2, 0.2, 0.08, 0.001, 0.1
 
 
 def _names(words: dict) -> list[str]:
@@ -42,6 +42,14 @@ _WEEKLIES = pl.Series(
 )
 
 
+def scrambled(numbers: np.ndarray) -> np.ndarray:
+    """Numbers that look random, and are the same each time."""
+    mixed = numbers.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return ((mixed ^ mixed >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(24)).astype(
+        np.int64
+    )
+
+
 def local_clock(time: np.ndarray, region: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The hour of the day, and the weekday with Monday as 0."""
     local = time + OFFSETS[region]
@@ -59,11 +67,10 @@ def everyday_tags(random: np.random.Generator, time: np.ndarray, region: np.ndar
     size, language = len(time), LANGUAGE_OF_REGION[region]
     hour, weekday = local_clock(time, region)
     tongue = np.where(random.random(size) < IN_ENGLISH, 0, language)
-    rank = np.where(
-        random.random(size) < ONE_OFF,
-        random.integers(RECURRING_TAGS, 10**9, size),
-        ((RECURRING_TAGS + 1) ** random.random(size)).astype(np.int64) - 1,
-    )
+    rank = ((RECURRING_TAGS + 1) ** random.random(size)).astype(np.int64) - 1
+    # Real tags vary by more than chance: each hour, a tag loses another share of its posts to one-offs.
+    loss = scrambled(scrambled(rank) + time // HOUR) % 1_000 / 1_000 * 2 * ONE_OFF
+    rank = np.where(random.random(size) < loss, random.integers(RECURRING_TAGS, 10**9, size), rank)
     number, name = np.divmod(rank, _SIZES[tongue])
     luck = random.random(size)
     day = np.where(luck < 7 * WEEKLY_OFF_DAY, random.integers(7, size=size), weekday)
