@@ -1,4 +1,4 @@
-"""Times as events write them: RFC 3339, or Unix time in seconds, milliseconds, microseconds or nanoseconds."""
+"""Times as events write them: RFC 3339, or Unix time in any unit from seconds to nanoseconds."""
 
 import polars as pl
 import pyarrow as pa
@@ -13,7 +13,7 @@ DATE = (
 HOUR, SIXTY = "(?:[01][0-9]|2[0-3])", "[0-5][0-9]"
 READY = rf"^{DATE}[T ]{HOUR}:{SIXTY}(?::{SIXTY}(?:\.[0-9]{{1,6}})?)?(?:Z|[+-]{HOUR}(?::?{SIXTY})?)$"
 NUMBER = r"^[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?$"
-# Replacements that make the other forms ready: a date alone, a leap second, nanoseconds, a zone's name or none.
+# These make other forms ready: a date alone, a leap second, nanoseconds, a zone's name or none.
 REPAIRS = {
     r"^(.{10})$": "${1}T00:00",
     r"^(.{16}):60": "${1}:59",
