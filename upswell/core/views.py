@@ -28,7 +28,7 @@ class Heartbeat(msgspec.Struct):
     scopes: int
     refused_scopes: list[str]  # some of those that count only in their parents
     refused_scope_count: int
-    for_batch: int = 0  # messages so far that only batch can settle: deletes and old posts
+    unsettled_at: int = 0  # receipt of the last message that only batch can settle: a delete or an old post
 
 
 class SinceCutoff(msgspec.Struct):
