@@ -1,54 +1,18 @@
-"""Moderators' decisions, the rules that they add up to, and what those do to posts and counts."""
-
-from __future__ import annotations
+"""The rules that moderators' decisions add up to, and what they do to posts and counts."""
 
 from array import array
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Literal
 
 import msgspec
 import numpy as np
 import polars as pl
 
 from upswell.core.candidates import Candidates
+from upswell.core.decisions import MATTERS, Action, Decision, Standing, alias_ends, standing
+from upswell.core.events import Messages
 from upswell.core.hashing import hash_texts
 from upswell.core.tags import tag_key
-
-if TYPE_CHECKING:
-    from upswell.core.events import Messages
-
-DECISION_FORMAT = 1
-Action = Literal["block", "unblock", "ban", "unban", "alias", "unalias", "approve", "reject", "reopen"]
-# The question that each action answers. Of the answers about one subject, the latest stands.
-MATTERS = {
-    **dict.fromkeys(("block", "unblock"), "block"),
-    **dict.fromkeys(("ban", "unban"), "ban"),
-    **dict.fromkeys(("alias", "unalias"), "alias"),
-    **dict.fromkeys(("approve", "reject", "reopen"), "review"),
-}
-
-
-class Decision(msgspec.Struct, frozen=True, order=True, kw_only=True, gc=False):
-    """One message of the moderation topic. They may be read in any order, and any number of times."""
-
-    at: int = 0  # first, because decisions sort by it
-    action: Action
-    subject: str  # a tag as the moderator spelled it, or a user id
-    target: str = ""  # the tag that an alias counts as
-    note: str = ""
-    format: int = DECISION_FORMAT
-
-    @property
-    def about(self) -> tuple[str, str]:
-        matter = MATTERS[self.action]
-        return matter, self.subject if matter == "ban" else tag_key(self.subject)
-
-    def repeats(self, earlier: Decision) -> bool:
-        """Of two decisions about one subject: whether this one adds nothing."""
-        return (self.action, self.target) == (earlier.action, earlier.target) and self.note in (
-            "",
-            earlier.note,
-        )
+from upswell.core.uses import once_per_post
 
 
 class Rules(msgspec.Struct, frozen=True):
@@ -62,11 +26,11 @@ class Rules(msgspec.Struct, frozen=True):
     rejected: frozenset[int] = frozenset()  # kept out of trends and suggestions, but counted
 
     @classmethod
-    def from_decisions(cls, decisions: Iterable[Decision]) -> Rules:
+    def from_decisions(cls, decisions: Iterable[Decision]) -> "Rules":
         return cls.from_standing(standing(decisions))
 
     @classmethod
-    def from_standing(cls, latest: dict[tuple[str, str], Decision]) -> Rules:
+    def from_standing(cls, latest: Standing) -> "Rules":
         by_action: dict[str, list[tuple[str, Decision]]] = {action: [] for action in MATTERS}
         for (_, key), decision in latest.items():
             by_action[decision.action].append((key, decision))
@@ -95,61 +59,33 @@ class Rules(msgspec.Struct, frozen=True):
         return self.aliases.get(tag, tag)
 
 
-def standing(decisions: Iterable[Decision]) -> dict[tuple[str, str], Decision]:
-    """The latest decision about each subject, including those that lift an earlier one."""
-    latest: dict[tuple[str, str], Decision] = {}
-    for decision in decisions:
-        about = decision.about
-        if about not in latest or latest[about] < decision:
-            latest[about] = decision
-    return latest
-
-
-def alias_ends(aliases: Iterable[Decision]) -> dict[str, str]:
-    """Each alias's key, with the spelling of the tag at the end of its chain.
-
-    An alias that would close a circle is left out: two moderators can make one at the same moment.
-    """
-    steps: dict[str, str] = {}
-
-    def end(name: str) -> str:
-        while (key := tag_key(name)) in steps:
-            name = steps[key]
-        return name
-
-    for alias in sorted(aliases):
-        if tag_key(end(alias.target)) != tag_key(alias.subject):
-            steps[tag_key(alias.subject)] = alias.target
-    return {key: end(name) for key, name in steps.items()}
-
-
 def apply_rules(messages: Messages, rules: Rules) -> Messages:
     """Drops banned authors' uses and counts aliases as their targets. Blocked tags are still counted."""
     uses = messages.uses
     if rules.banned:
         banned = pl.Series(np.frombuffer(rules.banned, np.uint64))
-        dropped = messages.posts["author"].is_in(banned.implode()).fill_null(False)
+        dropped = messages.posts["author"].is_in(banned.implode())
         if dropped.any():
             uses = uses.filter(~dropped.gather(uses["row"]))
     if rules.aliases:
         uses = _follow_aliases(uses, rules)
-    return messages if uses is messages.uses else type(messages)(posts=messages.posts, uses=uses)
+    return messages if uses is messages.uses else Messages(messages.posts, uses)
 
 
 def _follow_aliases(uses: pl.DataFrame, rules: Rules) -> pl.DataFrame:
     sources = pl.Series(list(rules.aliases), dtype=pl.UInt64)
-    moved = uses["tag"].is_in(sources.implode())
-    if not moved.any():
+    moved = uses["tag"].is_in(sources.implode()).arg_true()
+    if moved.is_empty():
         return uses
     targets = pl.Series(list(rules.aliases.values()), dtype=pl.UInt64)
     names = pl.Series([rules.alias_names[target] for target in rules.aliases.values()])
-    touched = uses["row"].is_in(uses["row"].filter(moved).implode())
-    changed = uses.filter(touched).with_columns(
-        tag=pl.col("tag").replace(sources, targets),
-        spelling=pl.col("tag").replace_strict(sources, names, default=pl.col("spelling")),
+    old = uses["tag"].gather(moved)
+    return once_per_post(
+        uses.with_columns(
+            uses["tag"].clone().scatter(moved, old.replace_strict(sources, targets)),
+            uses["spelling"].clone().scatter(moved, old.replace_strict(sources, names)),
+        )
     )
-    once = changed.unique(["row", "tag"], keep="first", maintain_order=True)
-    return uses.filter(~touched).merge_sorted(once, key="row")
 
 
 def merge_aliases(candidates: Candidates, rules: Rules) -> Candidates:

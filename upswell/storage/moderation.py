@@ -14,16 +14,25 @@ from weakref import WeakKeyDictionary
 import msgspec
 from confluent_kafka import Consumer, TopicPartition
 
-from upswell.core.errors import Unavailable, UpswellError
-from upswell.core.moderation import DECISION_FORMAT, Decision, Rules, alias_ends, standing
-from upswell.core.tags import tag_key
+from upswell.core.decisions import (
+    DECISION_FORMAT,
+    LIFTS,
+    BadDecision,
+    Decision,
+    Standing,
+    alias_ends,
+    standing,
+)
+from upswell.core.errors import Unavailable
+from upswell.core.moderation import Rules
+from upswell.core.tags import fold, tag_key
 from upswell.settings import Settings
 from upswell.storage import kafka
 from upswell.storage.cassandra import Shelf, Store
 from upswell.storage.packing import require_format
 
 BUNDLES = 32
-ROW_DECISIONS = 500  # at their longest, under the 1 MB that Amazon Keyspaces allows a row
+ROW_DECISIONS = 200  # at their longest, under the 1 MB that Amazon Keyspaces allows a row
 DECISIONS = Shelf("moderation", "decisions", list[Decision])  # key: bundle; part: a random name
 REVISIONS = Shelf("moderation", "revisions", str)  # part: bundle
 COPIED_UNTIL = Shelf("moderation", "offset", int)  # the copy has all of the topic before this offset
@@ -36,7 +45,7 @@ class _Copy:
         self.lock = threading.Lock()
         self.revisions: dict[str, str] = {}
         self.bundles: dict[str, set[Decision]] = {}
-        self.latest: dict[tuple[str, str], Decision] = {}
+        self.latest: Standing = {}
         self.rules: Rules | None = None
 
     def refresh(self, store: Store) -> None:
@@ -71,27 +80,40 @@ def load_rules(store: Store) -> Rules:
         return copy.rules
 
 
-def load_decisions(store: Store, *actions: str) -> list[Decision]:
+def load_decisions(store: Store, *actions: str, containing: str = "") -> list[Decision]:
     """Those of these actions that stand, newest first."""
-    return sorted((one for one in _latest(store).values() if one.action in actions), reverse=True)
+    found = [one for one in _latest(store).values() if one.action in actions]
+    if wanted := tag_key(containing):
+        found = [one for one in found if wanted in fold(f"{one.subject}\n{one.target}\n{one.note}")]
+    return sorted(found, key=lambda one: (-one.at, one.subject))
 
 
 def decide(
     settings: Settings, store: Store, sender: kafka.Sender, asked: Iterable[Decision]
 ) -> list[Decision]:
     """Dates and records decisions. Returns those that change something."""
-    latest, now = _latest(store), time.time_ns() // 1_000_000
-    made = []
-    for about, decision in {decision.about: decision for decision in asked}.items():
-        if decision.action == "alias":
-            _refuse_circle(decision, latest)
-        before = latest.get(about)
-        if before is None or not decision.repeats(before):
-            # Later than the one it replaces, even if another host's clock dated that.
-            made.append(msgspec.structs.replace(decision, at=max(now, before.at + 1 if before else 0)))
+    wanted = {decision.about: decision for decision in asked}
+    made = _changes(wanted, _latest(store))
+    # What seems to change nothing may undo a decision that only Kafka has yet.
+    if len(made) < len(wanted):
+        catch_up(settings, store)
+        made = _changes(wanted, _latest(store))
     if made:
         sender.send([msgspec.json.encode(decision) for decision in made], settings.moderation_topic)
         restore(store, made)
+    return made
+
+
+def _changes(wanted: Standing, latest: Standing) -> list[Decision]:
+    now = time.time_ns() // 1_000_000
+    made = []
+    for about, decision in wanted.items():
+        if decision.action == "alias":
+            _refuse_circle(decision, latest)
+        before = latest.get(about)
+        if not (decision.repeats(before) if before else decision.action in LIFTS):
+            # Later than the one it replaces, even if another host's clock dated that.
+            made.append(msgspec.structs.replace(decision, at=max(now, before.at + 1 if before else 0)))
     return made
 
 
@@ -157,17 +179,17 @@ def _read_topic(settings: Settings, start: int, end: int) -> list[bytes | None]:
     return values
 
 
-def _latest(store: Store) -> dict[tuple[str, str], Decision]:
+def _latest(store: Store) -> Standing:
     copy = _copies.setdefault(store, _Copy())
     with copy.lock:
         copy.refresh(store)
         return copy.latest
 
 
-def _refuse_circle(alias: Decision, latest: dict[tuple[str, str], Decision]) -> None:
+def _refuse_circle(alias: Decision, latest: Standing) -> None:
     key = tag_key(alias.subject)
     others = (one for about, one in latest.items() if one.action == "alias" and about != alias.about)
     if key == tag_key(alias.target):
-        raise UpswellError(f"target: #{alias.subject} and #{alias.target} are one tag already.")
+        raise BadDecision("target", f"#{alias.subject} and #{alias.target} are one tag already.")
     if key == tag_key(alias_ends(others).get(tag_key(alias.target), "")):
-        raise UpswellError(f"target: #{alias.target} counts as #{alias.subject}. Remove that alias first.")
+        raise BadDecision("target", f"#{alias.target} counts as #{alias.subject}. Remove that alias first.")
