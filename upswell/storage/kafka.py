@@ -1,11 +1,13 @@
 """Kafka's two topics, and a sender that reports success only for what the brokers have acknowledged."""
 
 import asyncio
+import os
 import queue
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -88,7 +90,9 @@ def ensure_topics(settings: Settings, timeout: float = TIMEOUT) -> None:
             for name, (partitions, config) in wanted.items()
             if name not in cluster.topics
         ]
-        for created in admin.create_topics(missing, request_timeout=3 * timeout).values() if missing else ():
+        if not missing:
+            return
+        for created in admin.create_topics(missing, request_timeout=3 * timeout).values():
             try:
                 created.result()
             except KafkaException as error:
@@ -98,20 +102,33 @@ def ensure_topics(settings: Settings, timeout: float = TIMEOUT) -> None:
 
 def watermarks(settings: Settings, topic: str, timeout: float = TIMEOUT) -> dict[int, tuple[int, int]]:
     """Partition → its first offset, and the one that its next message will get."""
+    return _offsets(settings, topic, timeout, OffsetSpec.earliest(), OffsetSpec.latest())
+
+
+def offsets_at(settings: Settings, topic: str, time: int, timeout: float = TIMEOUT) -> dict[int, int]:
+    """Partition → the first offset received at or after that time, or its end if there is none."""
+    # The end is asked first, so that a message which arrives between the two isn't skipped.
+    found = _offsets(settings, topic, timeout, OffsetSpec.latest(), OffsetSpec.for_timestamp(max(time, 0)))
+    return {partition: end if offset < 0 else offset for partition, (end, offset) in found.items()}
+
+
+def _offsets(
+    settings: Settings, topic: str, timeout: float, first: OffsetSpec, second: OffsetSpec
+) -> dict[int, tuple[int, int]]:
     with _admin(settings) as admin:
         found = admin.list_topics(topic, timeout=timeout).topics[topic]
         if found.error:
             raise Unavailable(f"Kafka at {settings.kafka_servers} has no topic {topic}: {found.error.str()}")
 
-        def offsets(end: OffsetSpec) -> dict[int, int]:
-            asked = {TopicPartition(topic, partition): end for partition in found.partitions}
+        def offsets(wanted: OffsetSpec) -> dict[int, int]:
+            asked = {TopicPartition(topic, partition): wanted for partition in found.partitions}
             answers = admin.list_offsets(
                 asked, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=timeout
             )
             return {place.partition: answer.result().offset for place, answer in answers.items()}
 
-        low, high = offsets(OffsetSpec.earliest()), offsets(OffsetSpec.latest())
-    return {partition: (low[partition], high[partition]) for partition in sorted(low)}
+        firsts, seconds = offsets(first), offsets(second)
+    return {partition: (firsts[partition], seconds[partition]) for partition in sorted(firsts)}
 
 
 class Sender:
@@ -247,12 +264,19 @@ class _Faults:
                     client.poll(0)
             cause, self._cause = self._cause or error.str(), ""
             raise Unavailable(f"Kafka at {self._servers} failed: {cause}") from None
+        self._cause = ""
 
 
 @contextmanager
 def _admin(settings: Settings) -> Iterator[AdminClient]:
-    faults = _Faults(settings)
-    with faults.explained():
-        admin = AdminClient(client_config(settings) | {"error_cb": faults.note})
+    admin, faults = _admin_client(settings, os.getpid())
     with faults.explained(admin):
         yield admin
+
+
+@lru_cache(maxsize=2)
+def _admin_client(settings: Settings, _process: int) -> tuple[AdminClient, _Faults]:
+    """Kept, because the stream asks for offsets every round."""
+    faults = _Faults(settings)
+    with faults.explained():
+        return AdminClient(client_config(settings) | {"error_cb": faults.note}), faults
