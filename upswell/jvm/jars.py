@@ -14,6 +14,7 @@ from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
 from upswell.core.errors import UpswellError
 from upswell.jvm.java import java
+from upswell.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,10 @@ CONNECTORS = Bundle(
     with_dependencies=False,
 )
 S3 = Bundle("S3", 690, ("org.apache.hadoop:hadoop-aws:3.5.0",))
+
+
+def spark_bundles(settings: Settings) -> list[Bundle]:
+    return [CONNECTORS, S3] if settings.data.startswith(("s3://", "s3a://")) else [CONNECTORS]
 
 
 def fetch(cache: Path, *bundles: Bundle) -> None:

@@ -32,3 +32,9 @@ def tail(path: Path, size: int) -> bytes:
     with path.open("rb") as file:
         file.seek(max(0, path.stat().st_size - size))
         return file.read(size)
+
+
+def last_words(path: Path) -> str:
+    """The last line that isn't part of a stack trace, which is where programs say why they end."""
+    lines = tail(path, 20_000).decode(errors="replace").splitlines() if path.exists() else []
+    return next((line[:400] for line in reversed(lines) if line[:1].strip()), "").removeprefix("Error: ")

@@ -9,7 +9,7 @@ from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from upswell.core.errors import UpswellError
-from upswell.jvm.jars import CONNECTORS, S3, spark_home
+from upswell.jvm.jars import spark_bundles, spark_home
 from upswell.jvm.java import LOG_OPTION, java_home
 from upswell.jvm.logs import log_path, open_log
 from upswell.settings import Settings
@@ -51,8 +51,7 @@ def spark_path(url: str) -> str:
 
 
 def spark_jars(settings: Settings) -> list[str]:
-    on_s3 = spark_path(settings.data).startswith("s3a://")
-    return CONNECTORS.jars(settings.cache) + (S3.jars(settings.cache) if on_s3 else [])
+    return [jar for bundle in spark_bundles(settings) for jar in bundle.jars(settings.cache)]
 
 
 def _launch(settings: Settings, name: str) -> None:

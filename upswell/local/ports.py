@@ -19,20 +19,29 @@ class Ports:
         self._locks: list[FileLock] = []
 
     def claim(self, port: int, host: str = LOOPBACK) -> bool:
+        if not can_listen(port, host):
+            return False
         lock = FileLock(self._folder / str(port), blocking=False, thread_local=False)
         try:
-            socket.create_server(
-                (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-            ).close()
             lock.acquire()
-        except (OSError, Timeout):
+        except Timeout:
             return False
+        except OSError:
+            pass  # a read-only cache: the port is free, though it can't be held
         self._locks.append(lock)
         return True
 
     def choose(self, *preferred: int | None, host: str = LOOPBACK) -> int:
         choices = [*filter(None, preferred), *random.SystemRandom().sample(SPARE, 200)]
         return next(port for port in choices if self.claim(port, host))
+
+
+def can_listen(port: int, host: str) -> bool:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError:
+        return False
+    return True
 
 
 def is_listening(port: int, host: str = LOOPBACK) -> bool:

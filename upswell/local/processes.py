@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -29,6 +30,16 @@ class Service:
     folder: Path | None = None  # where it runs
 
 
+def upswell_command(*arguments: str) -> list[str]:
+    return [
+        sys.executable,
+        "-P",
+        "-m",
+        "upswell",
+        *arguments,
+    ]  # -P: nothing is imported from the user's folder
+
+
 def spawn(service: Service, home: Path) -> subprocess.Popen:
     with open_log(home, service.name) as log:
         return subprocess.Popen(
@@ -49,8 +60,11 @@ def is_running(pid: int | None, home: Path) -> bool:
         return False
 
 
-def stop(pids: Sequence[int], patience: float = 20) -> None:
-    """Asks each process to end, then kills what is left of it and of its descendants."""
+def stop(pids: Sequence[int], patience: float = 20, groups: bool = True) -> None:
+    """Asks each process to end, then kills what is left of it and of its descendants.
+
+    Without `groups`, their process groups are spared: one that a shell made may hold strangers.
+    """
     family = []
     for pid in pids:
         with suppress(psutil.NoSuchProcess):
@@ -59,7 +73,7 @@ def stop(pids: Sequence[int], patience: float = 20) -> None:
             leader.terminate()
             leader.resume()  # a paused process would never see the signal
     _wait([process for process in family if process.pid in pids], patience)
-    for pid in pids:
+    for pid in pids if groups else ():
         kill_group(pid)
     for process in family:
         with suppress(psutil.NoSuchProcess):

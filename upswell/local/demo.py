@@ -1,0 +1,103 @@
+"""`upswell demo`: the platform in a home of its own, fed by the simulator."""
+
+import json
+import os
+import threading
+from contextlib import suppress
+
+from rich.console import Console
+from rich.table import Table
+
+from upswell.core.errors import Unavailable
+from upswell.core.windows import DAY
+from upswell.local.home import DEMO, make_home, write_private
+from upswell.local.launcher import Launcher, say
+from upswell.local.progress import Progress, now
+from upswell.local.services import fetch_page
+from upswell.settings import Settings, load_settings
+from upswell.simulation.flow import flow
+from upswell.simulation.traffic import Simulation
+from upswell.storage.kafka import Sender
+
+HISTORY = 14 * DAY
+TRAFFIC = Simulation(seed=0, rate=0.3)
+MARK_FILE = "simulated-until"
+# Any other setting could point at real servers or data, which must never get simulated posts.
+KEPT = {"UPSWELL_HOST", "UPSWELL_PORT", "UPSWELL_SPARK_MEMORY"}
+
+
+def enter_demo_home(given: Settings) -> Settings:
+    """Moves this process, and so its children, out of reach of the user's settings."""
+    home = given.home if (given.home / MARK_FILE).exists() else make_home(make_home(given.home) / DEMO)
+    cache = given.cache.expanduser().absolute()
+    (home / MARK_FILE).touch()
+    for name in [name for name in os.environ if name.upper().startswith("UPSWELL_") and name not in KEPT]:
+        del os.environ[name]
+    os.environ.update(UPSWELL_HOME=str(home), UPSWELL_CACHE=str(cache))
+    # The load is so light that Java's optimising compiler would only delay the start.
+    os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m")
+    os.chdir(home)
+    return load_settings(local=False)
+
+
+class Demo(Launcher):
+    def __init__(self, given: Settings) -> None:
+        super().__init__(given)
+        self._feeder = threading.Thread(target=self._feed, name="simulator", daemon=True)
+        self._loaded = threading.Event()
+        self._batch_started_at = 0
+        self._settled = False
+        self._trends: dict = {}
+
+    def step(self, progress: Progress | None) -> None:
+        if self._feeder.ident is None and self.supervisor.running("kafka"):
+            self._feeder.start()
+        if self._batch_started_at:
+            super().step(progress)
+            if progress and progress.batch and progress.batch.finished_at > self._batch_started_at:
+                self._settled = True
+        elif progress and self._loaded.is_set():
+            self._batch_started_at = now()
+            self.batches.start("the history needs baselines", progress.backlog)
+
+    def is_ready(self) -> bool:
+        if not (super().is_ready() and self._settled):
+            return False
+        with suppress(OSError):
+            self._trends = json.loads(fetch_page(f"{self.record.url}/api/v1/trending"))
+        return bool(
+            self._trends.get("exactUntil") or any(row["expected"] is not None for row in self._rows())
+        )
+
+    def announce(self) -> None:
+        table = Table(box=None, title="Trending in the last hour (simulated posts)", title_justify="left")
+        for heading in ("", "hashtag", "posts", "authors", "expected", "score"):
+            table.add_column(heading, justify="left" if heading == "hashtag" else "right")
+        for row in self._rows():
+            counts = (f"{row[name] or 0:,.0f}" for name in ("count", "authors", "expected"))
+            table.add_row(str(row["rank"]), f"#{row['hashtag']}", *counts, f"{row['score']:.1f}")
+        Console(markup=False, highlight=False).print("", table, "")
+        super().announce()
+        print(f"For `upswell status`, `token` and `down`, set UPSWELL_HOME={self.home}", flush=True)
+
+    def _rows(self) -> list[dict]:
+        return self._trends.get("trending", [])
+
+    def _feed(self) -> None:
+        """Goes on from where the last run stopped, so the history has no hole and no repeat."""
+        mark = self.home / MARK_FILE
+        start = max(int(mark.read_text() or 0), now() - HISTORY)
+        say(f"Loading {(now() - start) / DAY:.1f} days of simulated posts")
+        with Sender(self.settings) as sender:
+            while not self.stopping.wait(1 if self._loaded.is_set() else 0):
+                end = min(now(), start + DAY)
+                try:
+                    for values in flow(TRAFFIC, start, end):
+                        sender.send(values)
+                    write_private(mark, str(end).encode())
+                except (Unavailable, OSError):
+                    self.stopping.wait(1)
+                    continue
+                if end < start + DAY:
+                    self._loaded.set()
+                start = end

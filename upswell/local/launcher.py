@@ -1,0 +1,168 @@
+"""The process behind `upswell up`: it holds a home and keeps the platform running in it."""
+
+import os
+import shutil
+import signal
+import threading
+import time
+from contextlib import suppress
+from copy import deepcopy
+from datetime import datetime
+
+from upswell.core.errors import UpswellError
+from upswell.jvm.logs import trim
+from upswell.local.batches import Batches
+from upswell.local.downloads import download
+from upswell.local.home import (
+    Entry,
+    Record,
+    clear,
+    holding,
+    launcher_pid,
+    read_record,
+    running_children,
+    write_local_settings,
+    write_record,
+)
+from upswell.local.ports import LOOPBACK, Ports
+from upswell.local.processes import kill_group
+from upswell.local.progress import Progress, ProgressReader, now
+from upswell.local.schedule import Schedule
+from upswell.local.services import addresses, api_url, choose_ports, plan
+from upswell.local.supervisor import SERVERS, Supervisor, stop_in_order
+from upswell.settings import Settings, load_settings
+
+STALL_SECONDS = 300
+REMINDER_SECONDS = 30
+
+
+def say(text: str) -> None:
+    with suppress(OSError):  # a closed terminal or a full disk must not end the platform
+        print(f"{datetime.now().astimezone():%H:%M:%S} {text}", flush=True)
+
+
+def is_running(settings: Settings) -> bool:
+    return launcher_pid(settings.home) is not None
+
+
+class Launcher:
+    def __init__(self, given: Settings, airflow: bool = False) -> None:
+        """`given` holds only what the user has set."""
+        self.settings = given
+        self.home = given.home
+        self.stopping = threading.Event()
+        self._airflow = airflow
+        self._claimed = Ports(given.cache)
+        self._saved = Record()
+        self._pulse: tuple[int | None, float] = None, time.monotonic()
+        self._reminded = time.monotonic()
+
+    def run(self) -> None:
+        """Returns after Ctrl-C or `upswell down`, when nothing is left running."""
+        with holding(self.home):
+            self.record = read_record(self.home)
+            self.record.pid, self.record.ready = os.getpid(), False
+            write_record(self.home, self.record)
+            if orphans := running_children(self.home, self.record):
+                say(f"Stopping what the last launcher left running: {', '.join(orphans)}")
+                stop_in_order(orphans)
+            try:
+                self._prepare()
+                self._watch()
+            except OSError as error:
+                raise UpswellError(f"Can't run in {self.home}: {error}") from None
+            finally:
+                with suppress(OSError):
+                    clear(self.home, self.record)
+
+    def is_ready(self) -> bool:
+        return self.supervisor.running(*self.supervisor.children)
+
+    def announce(self) -> None:
+        lines = [f"Upswell is ready at {self.record.url}"]
+        if self._airflow:
+            where = f"http://{LOOPBACK}:{self.record.ports['airflow']}"
+            lines.append(
+                f"Airflow is at {where}; log in as admin, with `upswell token airflow` as the password"
+            )
+        print("\n".join(lines), flush=True)
+
+    def step(self, progress: Progress | None) -> None:
+        """`progress` is None while a server is away."""
+        if progress:
+            self.batches.tick(progress, may_start=self.supervisor.running(*SERVERS, "stream"))
+
+    def _prepare(self) -> None:
+        given = self.settings
+        ports = choose_ports(given, self._claimed, self.record.ports, self._airflow)
+        download(given, self._airflow)
+        say(f"Starting in {self.home}")
+        if not (given.kafka_servers and given.cassandra_hosts):  # so no batch run can be using it
+            shutil.rmtree(self.home / "scratch", ignore_errors=True)
+        chosen = addresses(ports)
+        write_local_settings(self.home, **chosen)
+        # Children keep to these, whatever is edited while they run.
+        os.environ.update({f"UPSWELL_{name.upper()}": str(value) for name, value in chosen.items()})
+        self.settings = load_settings()
+        self.record.url, self.record.ports = api_url(self.settings), self.record.ports | ports
+        self.reader = ProgressReader(self.settings)
+        self.supervisor = Supervisor(plan(self.settings, ports, self.reader), self.home, say)
+        schedule = Schedule(self.record.last_batch, now(), hourly=not self._airflow)
+        self.batches = Batches(self.home, schedule, say)
+
+    def _watch(self) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                signal.signal(number, lambda *_: self.stopping.set())
+        try:
+            while not self.stopping.is_set():
+                self._tick()
+                time.sleep(0.5 if self.record.ready else 0.25)
+        finally:
+            self.stopping.set()
+            say("Stopping")
+            batch = {"batch": self.batches.process.pid} if self.batches.process else {}
+            self.reader.close()
+            stop_in_order(self.supervisor.pids() | batch)
+            say("Stopped")
+
+    def _tick(self) -> None:
+        self.supervisor.tick(on_start=self._save)
+        self._save()
+        progress = self.reader.read() if self.supervisor.running(*SERVERS) else None
+        self._end_stalled_stream(progress)
+        self.step(progress)
+        if not self.record.ready:
+            if self.is_ready():
+                self.announce()
+                self.record.ready = True
+            elif time.monotonic() - self._reminded > REMINDER_SECONDS:
+                self._reminded = time.monotonic()
+                if late := [name for name in self.supervisor.children if not self.supervisor.running(name)]:
+                    say(f"Still starting: {', '.join(late)}")
+        self._save()
+        for log in self.home.glob("logs/*.log"):
+            with suppress(OSError):
+                trim(log)
+
+    def _end_stalled_stream(self, progress: Progress | None) -> None:
+        """A stream that hangs is alive, so only its heartbeat shows that it needs a restart."""
+        beat = progress.heartbeat.computed_at if progress and progress.heartbeat else None
+        if progress is None or beat != self._pulse[0] or not self.supervisor.running("stream"):
+            self._pulse = beat, time.monotonic()
+        elif time.monotonic() - self._pulse[1] > STALL_SECONDS:
+            say(f"stream has published nothing for {STALL_SECONDS} s")
+            kill_group(self.supervisor.pids()["stream"])
+
+    def _save(self) -> None:
+        pids, record = self.supervisor.pids(), self.record
+        children = self.supervisor.children.items()
+        record.services = {
+            name: Entry(child.state, pids.get(name), child.restarts) for name, child in children
+        }
+        record.batch_pid = self.batches.process.pid if self.batches.process else None
+        record.last_batch = self.batches.schedule.last
+        if record != self._saved:
+            with suppress(OSError):  # a full disk; the next tick tries again
+                write_record(self.home, record)
+                self._saved = deepcopy(record)

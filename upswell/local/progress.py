@@ -1,0 +1,49 @@
+"""How far the stream and the batch layer have come, as the launcher reads it from Cassandra."""
+
+import time
+import zlib
+from dataclasses import dataclass
+
+import msgspec
+
+from upswell.core.errors import Unavailable
+from upswell.core.views import BatchState, Heartbeat
+from upswell.local.schedule import Backlog
+from upswell.settings import Settings
+from upswell.storage.cassandra import Store
+from upswell.storage.moderation import load_rules
+from upswell.storage.shelves import BATCH_STATE, HEARTBEAT
+
+
+def now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@dataclass(frozen=True)
+class Progress:
+    heartbeat: Heartbeat | None
+    batch: BatchState | None
+    backlog: Backlog
+
+
+class ProgressReader:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._store: Store | None = None
+
+    def read(self) -> Progress | None:
+        """None while Cassandra is away. Connecting creates the schema, also after Cassandra was wiped."""
+        try:
+            store = self._store = self._store or Store(self._settings, timeout=5)
+            heartbeat, batch, rules = store.get(HEARTBEAT), store.get(BATCH_STATE), load_rules(store)
+        except Unavailable:
+            self.close()
+            return None
+        aliases = msgspec.msgpack.encode(sorted(rules.aliases.items())) if rules.aliases else b""
+        checksum = zlib.crc32(rules.banned, zlib.crc32(aliases))
+        return Progress(heartbeat, batch, Backlog(heartbeat.unsettled_at if heartbeat else 0, checksum))
+
+    def close(self) -> None:
+        if self._store:
+            self._store.close()
+            self._store = None

@@ -1,0 +1,100 @@
+"""What `upswell status` reports: processes from the launcher's record, progress from Cassandra."""
+
+from typing import Any
+
+from upswell.core.errors import Unavailable
+from upswell.core.views import BatchState, Heartbeat
+from upswell.core.windows import HOUR, MINUTE, SECOND, iso
+from upswell.jvm.logs import last_words, log_path
+from upswell.local.home import Entry, Record, launcher_pid, read_record, running_children
+from upswell.local.progress import now
+from upswell.settings import Settings
+from upswell.storage.cassandra import Store
+from upswell.storage.shelves import BATCH_STATE, HEARTBEAT
+
+SERVICES = ("kafka", "cassandra", "stream", "api")
+
+
+def platform_status(settings: Settings) -> dict[str, Any]:
+    home = settings.home
+    record, launcher = read_record(home), launcher_pid(home)
+    alive = running_children(home, record)
+    services = _services(settings, record, alive, supervised=launcher is not None)
+    problems = []
+    if launcher:
+        unready = ((name, one["state"]) for name, one in services.items())
+        problems += [f"{name} is {state}." for name, state in unready if state not in ("running", "outside")]
+    elif alive:
+        problems.append("The launcher has died, so nothing is restarted. Run `upswell up` or `upswell down`.")
+
+    heartbeat = batch = None
+    if services["cassandra"]["state"] in ("running", "outside"):
+        try:
+            with Store(settings, timeout=5) as store:
+                heartbeat, batch = store.get(HEARTBEAT), store.get(BATCH_STATE)
+        except Unavailable as error:
+            problems.append(str(error))
+    progress = _progress(heartbeat, batch)
+    problems += _shortfalls(heartbeat, batch, progress["gaps"])
+    if record.last_batch.failed_at > (batch.finished_at if batch else 0):
+        problems.append(f"The last batch run failed: {last_words(log_path(home, 'batch'))}")
+    live = heartbeat is not None and now() - heartbeat.computed_at < MINUTE
+    return {
+        "running": bool(launcher or alive or (live and record.pid is None)),
+        "url": record.url if launcher or alive else settings.public_url or None,
+        "home": str(home),
+        "launcher": {"state": "running" if launcher else "stopped", "pid": launcher},
+        "services": services,
+        "batch": {
+            "pid": alive.get("batch"),
+            "finishedAt": iso(batch.finished_at) if batch else None,
+            "messages": batch.messages if batch else {},
+        },
+        **progress,
+        "problems": problems,
+    }
+
+
+def _services(settings: Settings, record: Record, alive: dict[str, int], supervised: bool) -> dict[str, dict]:
+    outside = {"kafka": settings.kafka_servers, "cassandra": settings.cassandra_hosts}
+    services = {}
+    for name in dict.fromkeys([*SERVICES, *record.services]):
+        entry = record.services.get(name) or Entry("outside" if outside.get(name) else "waiting")
+        state = entry.state
+        if name not in alive and state != "outside":
+            state = "stopped" if not supervised else "waiting" if state == "waiting" else "restarting"
+        services[name] = {"state": state, "pid": alive.get(name), "restarts": entry.restarts}
+    return services
+
+
+def _progress(heartbeat: Heartbeat | None, batch: BatchState | None) -> dict[str, Any]:
+    gaps = {*(heartbeat.gaps if heartbeat else ()), *(batch.gaps if batch else ())}
+    # The stream counts sooner, but from zero again when its state is rebuilt.
+    set_aside = max(
+        heartbeat.set_aside if heartbeat else 0, batch.messages.get("set_aside", 0) if batch else 0
+    )
+    return {
+        "lag": heartbeat.lag if heartbeat else None,
+        "secondsBehind": max(0, now() - heartbeat.read_until) // SECOND if heartbeat else None,
+        "messages": heartbeat.messages if heartbeat else 0,
+        "setAside": set_aside,
+        "cutoff": iso(batch.cutoff) if batch else None,
+        "gaps": [{"from": iso(start), "to": iso(end)} for start, end in sorted(gaps)],
+        "scopes": heartbeat.scopes if heartbeat else 0,
+        "refusedScopes": heartbeat.refused_scope_count if heartbeat else 0,
+        "refusedScopeExamples": heartbeat.refused_scopes if heartbeat else [],
+    }
+
+
+def _shortfalls(heartbeat: Heartbeat | None, batch: BatchState | None, gaps: list[dict]) -> list[str]:
+    found = [f"Kafka dropped unread messages received from {gap['from']} to {gap['to']}." for gap in gaps]
+    if heartbeat and now() - heartbeat.read_until > MINUTE:
+        found.append(f"The live lists are stale: the stream has read up to {iso(heartbeat.read_until)}.")
+    if heartbeat and heartbeat.refused_scope_count:
+        found.append(
+            f"{heartbeat.refused_scope_count:,} scopes have no live lists of their own, such as "
+            f"{', '.join(map(repr, heartbeat.refused_scopes[:3]))}. Raise max_scopes."
+        )
+    if batch and now() - batch.finished_at > 3 * HOUR:
+        found.append(f"No batch run has finished since {iso(batch.finished_at)}.")
+    return found
