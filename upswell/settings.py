@@ -129,16 +129,22 @@ class Settings(BaseSettings):
         return f"{self.kafka_topic}-moderation"
 
 
+def home_folder() -> Path:
+    return (
+        Path(os.environ.get("UPSWELL_HOME") or Settings.model_fields["home"].default).expanduser().absolute()
+    )
+
+
 def load_settings(*, local: bool = True) -> Settings:
     """Reads variables, then ./upswell.toml, then the home's upswell.toml, then what `upswell up` chose.
 
     With `local=False`, only what the user has set.
     """
-    home = Path(os.environ.get("UPSWELL_HOME") or Settings.model_fields["home"].default).expanduser()
+    home = home_folder()
     files = [home / LOCAL_FILE] * local + [home / "upswell.toml", Path("upswell.toml")]
     values = {key: value for file in files if file.exists() for key, value in _read(file).items()}
     try:
-        return Settings(**values | EnvSettingsSource(Settings)() | {"home": home.absolute()})
+        return Settings(**values | EnvSettingsSource(Settings)() | {"home": home})
     except ValidationError as error:
         faults = (f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
         message = "; ".join(faults).replace("Extra inputs are not permitted", "no such setting")
@@ -150,4 +156,6 @@ def _read(file: Path) -> dict:
         lines = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UpswellError(f"{file} is not valid TOML: {error}") from None
+    except OSError as error:
+        raise UpswellError(f"{file} can't be read: {error.strerror}") from None
     return {key.lower().removeprefix("upswell_"): value for key, value in lines.items()}

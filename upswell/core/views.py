@@ -69,6 +69,7 @@ class BatchState(msgspec.Struct):
     version: int  # keys this run's views
     cutoff: int  # a whole hour; everything before it is exact
     finished_at: int
+    baselines: int = 0  # the version that keys baselines and known authors, which are made less often
     first_post_at: int | None = None
     messages: dict[str, int] = {}  # all archived messages, by what became of them
     gaps: list[tuple[int, int]] = []  # stretches that the archive is missing
