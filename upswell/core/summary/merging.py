@@ -1,0 +1,95 @@
+"""Adds summaries, and drops their lightest tags to stay within a size.
+
+This is the mergeable Misra-Gries summary, keeping both bounds of each count as Space-Saving does.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from upswell.core.summary import countmin
+from upswell.core.summary.grouping import Grouping, group
+from upswell.core.summary.kernel import kernel
+from upswell.core.summary.layout import ENTRY, NO_WORDS, Summary, scope_table
+from upswell.core.summary.records import Detail
+from upswell.core.summary.selection import mark_best
+
+# Every scope may keep this many tags, however many scopes share a summary.
+LEAST_CAPACITY = 32
+
+
+@dataclass(frozen=True)
+class Size:
+    entries: int
+    sketch_width: int
+
+
+def merge(summaries: list[Summary], size: Size, counts_only: bool = False) -> Summary:
+    """Exact where the summaries are, and have at most `size.entries` tags between them."""
+    landmark = max((summary.landmark for summary in summaries), default=0)
+    everything = range(len(summaries))
+    grouping = group(summaries)
+    sums = grouping.sums(everything, landmark)
+    totals = grouping.totals(everything)
+    kept = np.ones(len(sums), np.bool_)
+    if len(sums) > size.entries:
+        kept[:] = False
+        # The Misra-Gries counter lets a rising tag in; the sure count holds a steady one against one-offs.
+        weights = (sums["excess"] + sums["low"]).astype(np.float64)
+        mark_best(
+            grouping.offsets, weights, capacities(np.diff(grouping.offsets), totals, size.entries), kept
+        )
+    ceilings = grouping.ceilings(everything, sums, kept)
+    dropped = _sketch_dropped(grouping, sums, kept, size.sketch_width) if ceilings.any() else NO_WORDS
+    if not kept.all():
+        rows = np.flatnonzero(kept)
+        grouping, sums = grouping.take(rows), sums.take(rows)
+
+    entries = np.zeros(len(sums), ENTRY)
+    entries["tag"], entries["low"], entries["decayed"] = grouping.tags, sums["low"], sums["decayed"]
+    entries["high"] = sums["high"] + grouping.unseen(everything)
+    words = NO_WORDS
+    if not counts_only:
+        records = grouping.records(everything, Detail.FULL)
+        entries["authors"], entries["at"], words = records.authors, records.starts, records.words
+    scopes = scope_table(grouping.scopes, totals, ceilings, grouping.offsets)
+    return Summary(landmark, scopes, entries, words, dropped)
+
+
+def capacities(tags: np.ndarray, totals: np.ndarray, entries: int) -> np.ndarray:
+    """Shares entries by the square root of each scope's traffic. What a small scope leaves goes to the rest."""
+    weights = np.sqrt(totals)
+    order = np.argsort(tags / weights)
+    taken = np.cumsum(tags[order]) - tags[order]
+    rates = (entries - taken) / np.cumsum(weights[order][::-1])[::-1]
+    return np.maximum(rates.max() * weights, min(LEAST_CAPACITY, entries)).astype(np.int64)
+
+
+def _sketch_dropped(grouping: Grouping, sums: np.ndarray, kept: np.ndarray, width: int) -> np.ndarray:
+    earlier = [part.summary.dropped for part in grouping.parts if len(part.summary.dropped)]
+    before = countmin.add_sketches(earlier, width)
+    after = before.copy()
+    ceilings = sum(part.ceilings for part in grouping.parts)
+    _drop(grouping.scopes, grouping.offsets, grouping.tags, sums, kept, ceilings, before, after)
+    return after
+
+
+@kernel
+def _drop(
+    scopes: np.ndarray,
+    offsets: np.ndarray,
+    tags: np.ndarray,
+    sums: np.ndarray,
+    kept: np.ndarray,
+    ceilings: np.ndarray,
+    before: np.ndarray,
+    after: np.ndarray,
+) -> None:
+    for scope in range(len(scopes)):
+        for row in range(offsets[scope], offsets[scope + 1]):
+            if not kept[row]:
+                most = sums[row]["excess"] + ceilings[scope]
+                if ceilings[scope]:
+                    unseen = countmin.bound(before, scopes[scope], tags[row], ceilings[scope])
+                    most = min(most, sums[row]["high"] + unseen)
+                countmin.raise_to(after, scopes[scope], tags[row], most)

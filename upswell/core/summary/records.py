@@ -1,0 +1,181 @@
+"""A tag's record: its authors (see `authors`) and its most used spellings, as 32-bit words.
+
+Each spelling is its uses, its length in bytes, then its UTF-8 padded with zeros. The most used comes first.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from upswell.core.signals import SAMPLE
+from upswell.core.summary import authors
+from upswell.core.summary.authors import HEAD, Scratch, sketch_words
+from upswell.core.summary.kernel import bytes_at, copy, gather_runs, kernel, offsets_of, words_at
+
+SPELLINGS = 6
+_COMPARED = 24  # spellings that one union counts at a time
+
+
+class Detail(IntEnum):
+    NAME = 0
+    SAMPLE = 1  # enough for a view, but not to merge again
+    FULL = 2
+
+
+_NAME, _FULL = int(Detail.NAME), int(Detail.FULL)
+
+
+@dataclass(frozen=True)
+class Records:
+    words: np.ndarray
+    starts: np.ndarray
+    authors: np.ndarray
+
+    def sample(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Offsets, hashes and traits of each record's sample. Not for `Detail.FULL`."""
+        sizes = self.words[self.starts]
+        offsets, hashes = gather_runs(self.words, self.starts + HEAD, sizes)
+        return offsets, hashes, gather_runs(self.words, self.starts + HEAD + sizes, sizes)[1]
+
+    def names(self) -> pl.Series:
+        """Each record's most used spelling. Not for `Detail.FULL`."""
+        first = self.starts + HEAD + 2 * self.words[self.starts]
+        offsets, text = gather_runs(self.words.view(np.uint8), 4 * (first + 2), self.words[first + 1])
+        return pl.Series(
+            pa.LargeStringArray.from_buffers(len(first), pa.py_buffer(offsets), pa.py_buffer(text))
+        )
+
+
+def unite_records(offsets: np.ndarray, addresses: np.ndarray, room: int, detail: Detail) -> Records:
+    """One record for each run of `addresses`. `room` is the words of all the records that those point to."""
+    rows = len(offsets) - 1
+    # A union outgrows its parts only where registers replace hashes, or as an empty record.
+    words = np.empty(room + room // 8 + (rows + 1) * (HEAD + 2), np.uint32)
+    starts, counts = np.empty(rows, np.int64), np.empty(rows, np.int64)
+    spellings = np.empty((2, _COMPARED), np.int64)
+    end = _unite_all(offsets, addresses, int(detail), words, starts, counts, authors.new_scratch(), spellings)
+    return Records(words[:end], starts, counts)
+
+
+def single_records(
+    author_hashes: np.ndarray, traits: np.ndarray, text_offsets: np.ndarray, text: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A record for each single use of a tag. Returns the words, and where each record starts."""
+    starts = offsets_of(HEAD + 4 + (np.diff(text_offsets) + 3) // 4)
+    words = np.empty(starts[-1], np.uint32)
+    _write_singles(author_hashes, traits, text_offsets, text, starts, words, words.view(np.uint8))
+    return words, starts[:-1]
+
+
+@kernel
+def _write_singles(
+    author_hashes: np.ndarray,
+    traits: np.ndarray,
+    text_offsets: np.ndarray,
+    text: np.ndarray,
+    starts: np.ndarray,
+    words: np.ndarray,
+    as_bytes: np.ndarray,
+) -> None:
+    for use in range(len(author_hashes)):
+        record, length = words[starts[use] : starts[use + 1]], text_offsets[use + 1] - text_offsets[use]
+        record[-1] = 0
+        record[0] = record[1] = record[HEAD + 2] = 1
+        record[HEAD], record[HEAD + 1], record[HEAD + 3] = author_hashes[use], traits[use], length
+        copy(text[text_offsets[use] :], as_bytes[4 * (starts[use] + HEAD + 4) :], length)
+
+
+@kernel
+def _unite_all(
+    offsets: np.ndarray,
+    addresses: np.ndarray,
+    detail: int,
+    words: np.ndarray,
+    starts: np.ndarray,
+    counts: np.ndarray,
+    scratch: Scratch,
+    spellings: np.ndarray,
+) -> int:
+    end = 0
+    for row in range(len(starts)):
+        parts, record = addresses[offsets[row] : offsets[row + 1]], words[end:]
+        starts[row] = end
+        counts[row] = 0 if detail == _NAME else authors.unite(parts, scratch)
+        written = counts[row] if detail == _FULL else min(counts[row], SAMPLE)
+        authors.write(scratch, written, record[HEAD:])
+        size = HEAD + sketch_words(written)
+        found = _count_spellings(parts, spellings[0], spellings[1])
+        record[0], record[1] = written, min(found, SPELLINGS if detail == _FULL else 1)
+        record[size] = record[size + 1] = 0
+        for _ in range(record[1]):
+            size += _write_best(spellings[0], spellings[1], found, record[size:])
+        end += size if found else size + 2
+    return end
+
+
+@kernel
+def _count_spellings(addresses: np.ndarray, places: np.ndarray, uses: np.ndarray) -> int:
+    found = 0
+    for address in addresses:
+        record = words_at(address)
+        at = HEAD + sketch_words(np.int64(record[0]))
+        for _ in range(record[1]):
+            spelling = words_at(address + 4 * at)
+            size = _spelling_words(spelling)
+            slot = 0
+            while slot < found and not _same(spelling, words_at(places[slot]), size):
+                slot += 1
+            if slot == found:
+                if found < _COMPARED:
+                    found += 1
+                else:
+                    slot = _best(places, uses, found, -1)
+                places[slot], uses[slot] = address + 4 * at, 0
+            uses[slot] += spelling[0]
+            at += size
+    return found
+
+
+@kernel
+def _spelling_words(spelling: np.ndarray) -> int:
+    return 2 + (np.int64(spelling[1]) + 3) // 4
+
+
+@kernel
+def _same(one: np.ndarray, other: np.ndarray, size: int) -> bool:
+    i = 1
+    while i < size and one[i] == other[i]:
+        i += 1
+    return i == size
+
+
+@kernel
+def _write_best(places: np.ndarray, uses: np.ndarray, found: int, target: np.ndarray) -> int:
+    slot = _best(places, uses, found, 1)
+    spelling = words_at(places[slot])
+    copy(spelling, target, _spelling_words(spelling))
+    target[0], uses[slot] = min(uses[slot], 0xFFFFFFFF), -1
+    return _spelling_words(spelling)
+
+
+@kernel
+def _best(places: np.ndarray, uses: np.ndarray, found: int, sign: int) -> int:
+    """The most used spelling, or with a negative sign the least. Of equals, the first in byte order."""
+    best = 0
+    for slot in range(1, found):
+        lead = sign * (uses[slot] - uses[best])
+        if lead > 0 or (lead == 0 and _precedes(places[slot], places[best])):
+            best = slot
+    return best
+
+
+@kernel
+def _precedes(one: int, other: int) -> bool:
+    ours, theirs = bytes_at(one + 8), bytes_at(other + 8)
+    for i in range(min(words_at(one)[1], words_at(other)[1])):
+        if ours[i] != theirs[i]:
+            return ours[i] < theirs[i]
+    return words_at(one)[1] < words_at(other)[1]
