@@ -22,6 +22,9 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if NEED_SERVERS & set(item.fixturenames):
             item.add_marker(pytest.mark.servers)
+    # The platform keeps a core busy once it runs, so its files go last; the first needs it empty.
+    last = {item.path for item in items if "platform" in item.fixturenames}
+    items.sort(key=lambda item: (item.path in last) * (1 if item.path.name == "test_end_to_end.py" else 2))
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,74 @@
+import socket
+
+import pytest
+from click.testing import CliRunner
+
+from upswell.cli import upswell
+from upswell.core.errors import Unavailable, UpswellError
+from upswell.local.home import RECORD_FILE, Record, clear, holding, read_record, write_local_settings
+from upswell.local.ports import Ports
+from upswell.local.services import choose_ports
+from upswell.settings import LOCAL_FILE, Settings, load_settings
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("UPSWELL_HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def run(*arguments):
+    return CliRunner().invoke(upswell, arguments)
+
+
+def test_tokens_are_private_and_outlast_the_addresses(home):
+    assert isinstance(run("token", "ingest").exception, Unavailable)
+    write_local_settings(home, kafka_servers="127.0.0.1:20001")
+    tokens = [run("token", name).output for name in ("ingest", "admin")]
+    assert load_settings().kafka_servers == "127.0.0.1:20001"
+    clear(home, Record())
+    assert load_settings().kafka_servers == ""
+    assert [run("token", name).output for name in ("ingest", "admin")] == tokens
+    assert tokens[0] != tokens[1]
+    assert (home / LOCAL_FILE).stat().st_mode & 0o777 == 0o600
+
+
+def test_status_and_down_when_nothing_runs(home):
+    status = run("status")
+    assert (status.exit_code, status.output) == (3, f"Upswell is not running in {home}.\n")
+    (home / "upswell.toml").write_text("not = toml = at all")
+    assert run("down").exit_code == 0
+
+
+def test_a_home_that_is_a_file(home):
+    (home / "file").touch()
+    with pytest.raises(UpswellError, match="Set UPSWELL_HOME"), holding(home / "file"):
+        pass
+
+
+def test_a_newer_record_is_refused(home):
+    (home / RECORD_FILE).write_text('{"format": 99}')
+    with pytest.raises(UpswellError, match="Upgrade Upswell"):
+        read_record(home)
+
+
+def test_a_taken_port_is_named(home):
+    port = Ports(home).choose()
+    with (
+        socket.create_server(("127.0.0.1", port)),
+        pytest.raises(UpswellError, match=f"Port {port} .* taken"),
+    ):
+        choose_ports(Settings(port=port), Ports(home), {}, airflow=False)
+
+
+def test_two_homes_that_start_together_share_no_port(home):
+    launchers = Ports(home), Ports(home)
+    first = choose_ports(Settings(), launchers[0], {}, airflow=True)
+    second = choose_ports(Settings(), launchers[1], first, airflow=True)
+    assert len({*first.values(), *second.values()}) == 12
+
+
+def test_outside_servers_get_no_ports(home):
+    outside = Settings(kafka_servers="127.0.0.1:1", cassandra_hosts="127.0.0.1:2")
+    assert list(choose_ports(outside, Ports(home), {}, airflow=False)) == ["api"]
