@@ -53,10 +53,12 @@ class Store:
                     self._prepare()
                 except InvalidRequest:
                     self._create_schema()
+            if (found := self.get(SCHEMA)) is None:
+                self.put(SCHEMA, SCHEMA_FORMAT)
+            require_format("The Cassandra schema", found or SCHEMA_FORMAT, SCHEMA_FORMAT)
         except BaseException:
             self.close()
             raise
-        require_format("The Cassandra schema", self.get(SCHEMA) or SCHEMA_FORMAT, SCHEMA_FORMAT)
 
     def get(self, shelf: Shelf[T], key: str = "", part: str = "") -> T | None:
         rows = self._run("get", shelf, [(shelf.name, key, part)])[0]
@@ -125,7 +127,6 @@ class Store:
                 timeout=60,
             )
         self._prepare()
-        self.put(SCHEMA, SCHEMA_FORMAT)
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
@@ -143,6 +144,7 @@ def _cluster(settings: Settings, timeout: float) -> Any:
         request_timeout=timeout,
         row_factory=tuple_factory,
     )
+    by_name = len(addresses) == 1 and addresses[0][0][-1:].isalpha()
     login = PlainTextAuthProvider(settings.cassandra_user, settings.cassandra_password.get_secret_value())
     return Cluster(
         [(host, int(port or 9042)) for host, _, port in addresses],
@@ -153,6 +155,8 @@ def _cluster(settings: Settings, timeout: float) -> Any:
         ssl_context=ssl.create_default_context(cafile=settings.cassandra_ca_file or None)
         if settings.cassandra_tls
         else None,
+        # A service behind one name, such as Amazon Keyspaces, has no address in its certificate.
+        ssl_options={"server_hostname": addresses[0][0]} if settings.cassandra_tls and by_name else None,
         reconnection_policy=ConstantReconnectionPolicy(1, max_attempts=None),
         connect_timeout=timeout,
         schema_metadata_enabled=False,
