@@ -1,0 +1,2 @@
+variable "name" { type = string }
+variable "aws" { type = object({ account = string, partition = string, region = string }) }
