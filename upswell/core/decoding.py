@@ -44,6 +44,10 @@ class Faults:
             self.reasons.scatter(rows[new], reason if isinstance(reason, str) else reason.filter(new))
             self.found[rows] = True
 
+    def add_each(self, reasons: pl.Series) -> None:
+        """Takes a reason or null for every row."""
+        self.add(reasons.is_not_null().arg_true().to_numpy(), reasons.drop_nulls())
+
 
 @dataclass
 class Fields:
@@ -74,7 +78,7 @@ def message_texts(values: pl.Series, faults: Faults, max_bytes: int) -> pl.Serie
         texts = values.cast(pl.String)
     except pl.exceptions.PolarsError:
         texts = pl.Series(query(values, "try(decode(message))").column(0))
-        faults.add(texts.is_null().arg_true().to_numpy(), "event: not valid UTF-8")
+        faults.add(texts.is_null().arg_true().to_numpy(), NOT_UTF8)
     if texts.str.starts_with("\ufeff").any():
         texts = texts.str.strip_prefix("\ufeff")
     long = np.flatnonzero((sizes > 2 * MAX_NESTING) & ~faults.found)
@@ -159,6 +163,7 @@ def _type_fault() -> str:
     return f"CASE {' '.join(cases)} END"
 
 
+NOT_UTF8 = "event: not valid UTF-8"
 NOT_AN_OBJECT = "event: not one valid JSON object"
 _STRUCTURE = {name: ["VARCHAR"] if name == "hashtags" else "VARCHAR" for name in FIELDS}
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")

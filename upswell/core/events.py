@@ -95,8 +95,7 @@ def _keys(column: pa.Array, key: Callable[[str], tuple[str | None, str | None]],
     # A value too long to be a key is cut, so that the caches of keys stay small.
     keys, reasons = zip(*(key(value[:300]) for value in distinct.dictionary.to_pylist()), strict=True)
     if any(reasons):
-        refused = pl.Series(reasons, dtype=pl.String).gather(places)
-        faults.add(refused.is_not_null().arg_true().to_numpy(), refused.drop_nulls())
+        faults.add_each(pl.Series(reasons, dtype=pl.String).gather(places))
     return pl.Series(keys, dtype=pl.String).gather(places)
 
 

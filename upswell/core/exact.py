@@ -3,6 +3,8 @@
 import numpy as np
 import polars as pl
 
+from upswell.core.scopes import GLOBAL
+
 
 def standing(posts: np.ndarray, deletes: np.ndarray) -> np.ndarray:
     """Marks the messages that count: the first of each post id, unless it has a delete, earlier or later.
@@ -28,3 +30,13 @@ def best_spellings(spellings: pl.DataFrame, *keys: str) -> pl.DataFrame:
     """
     used = spellings.group_by(*keys, "spelling").agg(pl.col("count").sum())
     return used.sort("count", "spelling", descending=[True, False]).unique(keys, keep="first")
+
+
+def in_scope(region: str | None = None, lang: str | None = None, kind: str = "post") -> pl.Expr:
+    """Marks the rows of `Messages.posts` that count in the scope that `scopes.scope_name` gives."""
+    marked = pl.col("kind") == kind
+    if lang:
+        marked &= pl.col("lang") == lang
+    elif region and region != GLOBAL:
+        marked &= (pl.col("region") == region) | pl.col("region").str.starts_with(f"{region}/")
+    return marked.fill_null(False)

@@ -12,6 +12,7 @@ DATE = (
 )
 HOUR, SIXTY = "(?:[01][0-9]|2[0-3])", "[0-5][0-9]"
 READY = rf"^{DATE}[T ]{HOUR}:{SIXTY}(?::{SIXTY}(?:\.[0-9]{{1,6}})?)?(?:Z|[+-]{HOUR}(?::?{SIXTY})?)$"
+EARLIEST_MILLISECONDS = 10**11
 NUMBER = r"^[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?$"
 # These make other forms ready: a date alone, a leap second, nanoseconds, a zone's name or none.
 REPAIRS = {
@@ -52,7 +53,7 @@ def _parse_unix(numbers: pl.Series) -> pl.Series:
     # The units don't overlap from 1973 to the year 5138.
     number = pl.first()
     milliseconds = (
-        pl.when(number < 1e11)
+        pl.when(number < EARLIEST_MILLISECONDS)
         .then((number * 1e6).round() / 1e3)
         .when(number < 1e14)
         .then(number)

@@ -3,13 +3,12 @@
 import numpy as np
 import polars as pl
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from upswell.core.decoding import Faults
 from upswell.core.extraction import extract_tags
 from upswell.core.limits import MAX_TAG_LENGTH, MAX_TAGS
-from upswell.core.strings import as_arrow, hashes, layout, rows_holding
-from upswell.core.tags import CONTROL, SIGNS, SPACES, fold
+from upswell.core.strings import as_arrow, hashes, layout
+from upswell.core.tags import CONTROL, spell_and_fold
 
 
 def find_uses(
@@ -53,25 +52,14 @@ def once_per_post(uses: pl.DataFrame) -> pl.DataFrame:
 
 def _hashed(rows: np.ndarray, tags: pa.Array, wanted: np.ndarray, field: str, faults: Faults) -> pl.DataFrame:
     faults.add(_kept(rows[MAX_TAGS:][rows[MAX_TAGS:] == rows[:-MAX_TAGS]], wanted), f"{field}: {TOO_MANY}")
-    offsets, data = layout(tags)
-    foreign = np.zeros(0, np.int64)
-    # Most tags are printable ASCII with no space or sign, and their key is just their lower case.
-    if len(data) and (data.min() <= ord("#") or data.max() > ord("~")):
-        tags = pc.utf8_rtrim(pc.utf8_ltrim(tags, SIGNS + SPACES), SPACES)
-        offsets, data = layout(tags)
-        foreign = rows_holding(offsets, data - np.uint8(ord(" ")) > ord("~") - ord(" "))
-    spellings, keys = pl.Series(tags), pl.Series(pc.ascii_lower(tags))
-    sizes = np.diff(offsets)
+    tags, keys, foreign = spell_and_fold(tags)
+    spellings, sizes = pl.Series(tags), np.diff(layout(tags)[0])
     if len(long := np.flatnonzero(sizes > MAX_TAG_LENGTH)):
         long = long[(spellings.gather(long).str.len_chars() > MAX_TAG_LENGTH).to_numpy()]
         faults.add(_kept(rows[long], wanted), f"{field}: {TOO_LONG}")
     if len(foreign):
-        distinct = as_arrow(spellings.gather(foreign)).dictionary_encode()
-        places = pl.Series(distinct.indices).to_numpy()
-        unprintable = pl.Series(distinct.dictionary).str.contains(CONTROL.pattern).to_numpy()
-        faults.add(_kept(rows[foreign[unprintable[places]]], wanted), f"{field}: holds a control character")
-        folded = [fold(spelling[:MAX_TAG_LENGTH]) for spelling in distinct.dictionary.to_pylist()]
-        keys.scatter(foreign, pl.Series(folded, dtype=pl.String).gather(places))
+        unprintable = foreign[spellings.gather(foreign).str.contains(CONTROL.pattern).to_numpy()]
+        faults.add(_kept(rows[unprintable], wanted), f"{field}: holds a control character")
     uses = pl.DataFrame([pl.Series("row", rows), pl.Series("tag", hashes(keys)), spellings.alias("spelling")])
     return uses if sizes.all() and wanted.all() else uses.filter((sizes > 0) & wanted[rows])
 

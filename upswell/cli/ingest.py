@@ -1,0 +1,60 @@
+from collections import deque
+from concurrent.futures import Future
+from typing import Any
+
+import click
+
+from upswell.cli.reading import counted, file_options, reading
+from upswell.core.errors import Unavailable, UpswellError
+
+UNACKNOWLEDGED_BATCHES = 2
+
+
+@click.command()
+@file_options
+def ingest(**options: Any) -> None:
+    """Sends files, folders, globs or - (a pipe) to Kafka.
+
+    Reads events, CSV, TSV, Parquet, and the JSON of Twitter, Mastodon and Bluesky, compressed or not.
+    Bad rows are reported and left out. Sending a file again doubles nothing in the exact counts.
+
+    \b
+    Examples:
+      upswell ingest posts.jsonl.gz
+      upswell ingest export.csv --column text=Body --timezone Europe/Paris
+      tail -f events.jsonl | upswell ingest -
+    """
+    from upswell.settings import load_settings
+    from upswell.storage.kafka import Sender, ensure_topics
+
+    settings = load_settings()
+    sending: deque[Future[None]] = deque()
+    posts = uses = 0
+    interrupted = False
+    with reading("Sending", **options) as (reader, batches):
+        ensure_topics(settings)
+        with Sender(settings) as sender:
+            try:
+                for batch in batches:
+                    if messages := batch.encoded():
+                        sending.append(sender.submit(messages))
+                        posts, uses = posts + len(messages), uses + len(batch.messages.uses)
+                    while sending and (sending[0].done() or len(sending) > UNACKNOWLEDGED_BATCHES):
+                        sending.popleft().result()
+            except KeyboardInterrupt:
+                interrupted = True
+            except UpswellError as error:
+                if posts and not isinstance(error, Unavailable):
+                    _wait(sending)
+                    click.echo(f"Sent {counted(posts, 'post')} before this error.", err=True)
+                raise
+            _wait(sending)
+    skipped = f" Skipped {counted(reader.skipped, 'record')} other than public posts." * bool(reader.skipped)
+    click.echo(f"Sent {counted(posts, 'post')} with {counted(uses, 'hashtag')}.{skipped}")
+    if interrupted and reader.size is not None:
+        raise click.Abort
+
+
+def _wait(sending: deque[Future[None]]) -> None:
+    for acknowledged in sending:
+        acknowledged.result()

@@ -1,0 +1,137 @@
+"""What `top` and `ingest` share: options that describe files, the progress bar, and the count of bad rows."""
+
+import codecs
+import re
+import sys
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
+
+import click
+
+if TYPE_CHECKING:
+    from upswell.formats.reader import Batch, Reader
+
+# Controls, and the marks that reorder a line, would let a file's text act on the terminal.
+UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+BAR_BYTES = 20 << 20
+
+
+def printable(text: str) -> str:
+    return UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def file_options(command: Callable) -> Callable:
+    options = [
+        click.argument("files", nargs=-1, required=True, metavar="FILE..."),
+        click.option(
+            "--column",
+            "columns",
+            multiple=True,
+            metavar="FIELD=NAME",
+            callback=_columns,
+            help="The column or key of a field, such as text=Body. With no NAME, the field has none.",
+        ),
+        click.option(
+            "--timezone",
+            default="UTC",
+            metavar="ZONE",
+            callback=_zone,
+            help="The zone of times that name none, such as Europe/Paris. Default: UTC.",
+        ),
+        click.option(
+            "--date-format",
+            default="",
+            metavar="FORMAT",
+            callback=_date_format,
+            help="day-first, month-first, or a pattern such as '%d/%m/%Y %H:%M'.",
+        ),
+        click.option(
+            "--encoding",
+            default="utf-8",
+            metavar="NAME",
+            callback=_encoding,
+            help="The files' encoding, such as cp1252. Default: UTF-8.",
+        ),
+        click.option("--verbose", "-v", is_flag=True, help="List every bad row, not just the first 20."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@contextmanager
+def reading(
+    verb: str, files: tuple[str, ...], verbose: bool, **options: Any
+) -> Iterator[tuple["Reader", Iterator["Batch"]]]:
+    """Gives the reader and its batches. Shows progress on a terminal, and at the end what was refused."""
+    from upswell.core.errors import UpswellError
+    from upswell.formats.reader import Reader
+    from upswell.formats.rows import ReadOptions
+
+    def warn(text: str) -> None:
+        print(printable(text), file=sys.stderr)
+
+    reader = Reader(files, ReadOptions(**options), warn, verbose)
+    shown = sys.stderr.isatty() and (reader.size is None or reader.size > BAR_BYTES or verb == "Sending")
+    batches = _with_bar(verb, reader) if shown else (batch for batch in reader)
+    try:
+        yield reader, batches
+    except UpswellError as error:
+        raise type(error)(printable(str(error))) from None
+    finally:
+        batches.close()
+        if refused := reader.refused.total():
+            reasons = "; ".join(f"{count:,} × {reason}" for reason, count in reader.refused.most_common(5))
+            warn(f"Left out {counted(refused, 'bad row')}: {reasons}.")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _with_bar(verb: str, reader: "Reader") -> Generator["Batch", None, None]:
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn, TimeRemainingColumn
+
+    clock = TimeElapsedColumn() if reader.size is None else TimeRemainingColumn()
+    columns = (verb, BarColumn(), TaskProgressColumn(), "{task.fields[posts]:,} posts", clock)
+    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(verb, total=reader.size, posts=0)
+        for batch in reader:
+            yield batch
+            bar.update(task, completed=reader.position, posts=reader.valid)
+
+
+def _columns(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    from upswell.formats.columns import field_named
+
+    chosen = {}
+    for pair in pairs:
+        word, equals, name = pair.partition("=")
+        if not equals or not (field := field_named(word)):
+            raise click.BadParameter(f"{pair!r} is not FIELD=NAME for a field of events, such as text=Body.")
+        chosen[field] = name
+    return chosen
+
+
+def _zone(_context: click.Context, _option: click.Parameter, zone: str) -> str:
+    try:
+        return ZoneInfo(zone).key
+    except (KeyError, ValueError, OSError):
+        raise click.BadParameter(f"{zone!r} is not a time zone such as Europe/Paris.") from None
+
+
+def _date_format(_context: click.Context, _option: click.Parameter, pattern: str) -> str:
+    if pattern not in ("", "day-first", "month-first") and "%" not in pattern:
+        raise click.BadParameter(f"{pattern!r} is not day-first, month-first or a pattern such as %d/%m/%Y.")
+    return pattern
+
+
+def _encoding(_context: click.Context, _option: click.Parameter, name: str) -> str:
+    try:
+        "text".encode(name)
+    except LookupError:
+        raise click.BadParameter(f"{name!r} is not an encoding such as cp1252 or utf-16.") from None
+    return codecs.lookup(name).name

@@ -1,0 +1,155 @@
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from upswell.cli.reading import counted, file_options, printable, reading
+from upswell.core.answer import SORTS, WHOLE_INPUT, Answer, Entry, Span, answer
+from upswell.core.errors import UpswellError
+from upswell.core.windows import DAY, HOUR, MINUTE, SECOND, WINDOWS
+
+if TYPE_CHECKING:
+    from upswell.core.events import Messages
+
+UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
+LATEST = 200 * 365 * DAY
+
+
+def _duration(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([1-9][0-9]{0,5}) ?([smhd])", text.strip().lower())):
+        raise click.BadParameter(f"{text!r} is not a length of time such as 5m, 1h or 1d.")
+    return int(match[1]) * UNITS[match[2]]
+
+
+@click.command()
+@click.option(
+    "-k", default=10, type=click.IntRange(1, 1_000_000), metavar="N", help="Tags to list. Default: 10."
+)
+@click.option("--region", help="Only this region, with those inside it.")
+@click.option("--lang", help="Only this language.")
+@click.option("--kind", type=click.Choice(["post", "search"]), default="post", help="Default: post.")
+@click.option("--sort", type=click.Choice(SORTS), default="count", help="Default: count.")
+@click.option(
+    "--window", type=click.Choice([*WINDOWS, WHOLE_INPUT]), default=WHOLE_INPUT, help="Default: all."
+)
+@click.option(
+    "--at", metavar="TIME", help="Rank as of this time, from earlier posts only. Default: the last post."
+)
+@click.option("--every", metavar="STEP", callback=_duration, help="Give a list at each step, such as 5m.")
+@click.option(
+    "--min-authors", type=click.IntRange(1), metavar="N", help="For --sort trending. Default: the setting."
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the API's answer, one to a line.")
+@file_options
+def top(
+    k: int,
+    region: str | None,
+    lang: str | None,
+    kind: str,
+    sort: str,
+    window: str,
+    at: str | None,
+    every: int | None,
+    min_authors: int | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Ranks the hashtags in files, with no server.
+
+    Reads events, CSV, TSV, Parquet, and the JSON of Twitter, Mastodon and Bluesky: files, folders, globs
+    or - (a pipe), compressed or not. Counts are exact. Bad rows are reported and left out.
+
+    \b
+    Examples:
+      upswell top posts.jsonl.gz
+      upswell top tweets.csv --lang en -k 20 --json
+      upswell top archive/ --sort trending --window 1h --at 2024-12-15T14:30Z
+    """
+    import msgspec
+
+    from upswell.core.places import language_key, region_key
+
+    if region and lang:
+        raise click.UsageError("Give --region or --lang, not both.")
+    scope: dict = {"region": region and region_key(region), "lang": lang and language_key(lang), "kind": kind}
+    moment = None if at is None else _moment(at, options["timezone"])
+    with reading("Reading", **options) as (_, batches):
+        messages = (batch.messages for batch in batches)
+        if (sort, window, moment, every) == ("count", WHOLE_INPUT, None, None):
+            answers = iter([_by_count(messages, k, scope)])
+        else:
+            from upswell.core.replay import Replay
+
+            replay = Replay(messages, **scope, min_authors=min_authors or _min_authors(sort))
+            answers = replay.answers(WINDOWS.get(window), sort, k, moment, every)
+    for number, one in enumerate(answers):
+        click.echo(msgspec.json.encode(one) if as_json else "\n" * (number > 0) + _table(one))
+
+
+def _by_count(messages: Iterator["Messages"], k: int, scope: dict) -> Answer:
+    from upswell.core.exact import in_scope
+    from upswell.storage.tally import tally
+
+    found = tally(messages, in_scope(**scope), k)
+    if found.first is None or found.last is None:
+        raise UpswellError("The input holds deletes, but no post.")
+    if found.repeats:
+        click.echo(f"Left out {counted(found.repeats, 'post')} with a repeated or deleted id.", err=True)
+    entries = [
+        Entry(rank, spelling, count, (count, count), authors, expected=None, score=float(count))
+        for rank, (spelling, count, authors) in enumerate(found.leaders.iter_rows(), 1)
+    ]
+    return answer(entries, Span(None, found.first, found.last), sort="count", **scope)
+
+
+def _moment(text: str, zone: str) -> int:
+    import numpy as np
+    import polars as pl
+
+    from upswell.formats.dates import Dates
+    from upswell.formats.rows import ReadOptions
+
+    moment = None
+    with suppress(UpswellError):
+        moment = Dates("--at", ReadOptions(timezone=zone)).times(pl.Series([text]), np.ones(1), "")[0]
+    if moment is None or not 0 <= moment < LATEST:
+        raise click.BadParameter(f"{text!r} is not a time such as 2024-12-15T14:30Z.", param_hint="--at")
+    return moment
+
+
+def _min_authors(sort: str) -> int:
+    from upswell.settings import load_settings
+
+    return load_settings(local=False).min_authors if sort == "trending" else 1
+
+
+def _table(one: Answer) -> str:
+    from rich.cells import cell_len
+
+    what = "searches" if one.kind == "search" else "hashtags"
+    title = f"{one.lang or one.region}, {one.start} to {one.computed_at}"
+    if not one.trending:
+        return printable(f"No {what} by {one.sort} in {title}.")
+    rows = [
+        ["Rank", "Search" if one.kind == "search" else "Hashtag", "Count", "Authors", "Expected", "Score"]
+    ]
+    for entry in one.trending:
+        name = printable(entry.hashtag if one.kind == "search" else f"#{entry.hashtag}")
+        expected = "" if entry.expected is None else f"{entry.expected:,.1f}"
+        rows.append(
+            [str(entry.rank), name, f"{entry.count:,}", f"{entry.authors:,}", expected, f"{entry.score:,.1f}"]
+        )
+    scored = one.sort not in ("count", "authors")
+    shown = [0, 1, 2, 3] + [4] * (scored and any(row[4] for row in rows[1:])) + [5] * scored
+    widths = {column: min(max(cell_len(row[column]) for row in rows), 60) for column in shown}
+
+    def padded(row: list[str], column: int) -> str:
+        gap = " " * (widths[column] - cell_len(row[column]))
+        return row[column] + gap if column == 1 else gap + row[column]
+
+    lines = ("  ".join(padded(row, column) for column in shown) for row in rows)
+    return "\n".join([printable(f"Top {what} by {one.sort} in {title}"), *lines])

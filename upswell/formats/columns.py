@@ -1,0 +1,70 @@
+"""Which column of a table, or key of a flat JSON object, holds which field of an event."""
+
+import re
+from collections.abc import Sequence
+
+from upswell.formats.rows import Unreadable
+
+# In order of preference, without letter case, spaces or punctuation.
+USUAL_NAMES = {
+    "postId": "postid idstr tweetid statusid messageid eventid id uuid",
+    "hashtags": "hashtags hashtag tags tag entitieshashtags",
+    "text": "text fulltext rawcontent content tweet tweettext posttext post message body caption query",
+    "timestamp": "timestamp createdat datetime timestamputc createdutc createtime postedat publishedat"
+    " tweetcreated tweetcreatedat created published creationdate postdate tweetdate date time timestampms ts",
+    "region": "region country countrycode",
+    "lang": "lang language languagecode",
+    "userId": "userid authorid accountid useridstr username authorusername userusername screenname"
+    " userscreenname handle author user account",
+    "userWeight": "userweight",
+    "userCreatedAt": "usercreatedat authorcreatedat accountcreatedat usercreated",
+    "client": "client sourcelabel source",
+    "kind": "kind",
+    # These two are not fields: one keeps private statuses out, and one completes a column of dates.
+    "visibility": "visibility",
+    "clock": "time",
+}
+LOOKED_FOR = (
+    "Looked for a column or key named hashtags, tags, text or content, and for the records of Twitter,"
+    " Mastodon and Jetstream. Name another with --column text=NAME or --column hashtags=NAME."
+)
+
+
+def field_named(word: str) -> str | None:
+    """Takes a field's own name or any usual one: `tags`, `time`, `user`."""
+    return next((field for field, usual in USUAL_NAMES.items() if _key(word) in usual.split()), None)
+
+
+def match_columns(names: Sequence[str], chosen: dict[str, str]) -> dict[str, str]:
+    """Field → one of `names`. Leaves out a chosen name that is not among them."""
+    by_key = {_key(name): name for name in reversed(names)}
+    matched = {
+        field: name if name in names else by_key[_key(name)]
+        for field, name in chosen.items()
+        if name and _key(name) in by_key
+    }
+    # Someone who names the text wants its tags, whatever a column of tags may hold.
+    settled = chosen.keys() | ({"hashtags"} if chosen.get("text") else set())
+    for field, usual in USUAL_NAMES.items():
+        found = (
+            by_key[key] for key in usual.split() if key in by_key and by_key[key] not in matched.values()
+        )
+        if field not in settled and (name := next(found, None)):
+            matched[field] = name
+    return matched
+
+
+def require_columns(names: Sequence[str], chosen: dict[str, str]) -> dict[str, str]:
+    matched = match_columns(names, chosen)
+    listed = ", ".join(name[:40] for name in names[:30]) or "none"
+    for field, name in chosen.items():
+        if name and field not in matched:
+            raise Unreadable(f"no column is named {name}. Its columns: {listed}.")
+    if not matched.keys() & {"hashtags", "text"} and not matched.keys() >= {"postId", "kind"}:
+        raise Unreadable(f"no readable post. Its columns: {listed}. {LOOKED_FOR}")
+    return matched
+
+
+def _key(name: str) -> str:
+    """`Created At (UTC)` is `createdat`."""
+    return re.sub(r"\(utc\)|[\W_]", "", name.casefold())

@@ -1,0 +1,128 @@
+"""Cells of text to the fields of events, for CSV, Parquet and flat JSON alike."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from upswell.core.decoding import FIELDS, Faults, Fields
+from upswell.core.limits import MAX_EVENT_BYTES
+from upswell.core.strings import TEXT, as_arrow
+from upswell.core.times import EARLIEST_MILLISECONDS
+from upswell.formats.columns import require_columns
+from upswell.formats.dates import Dates
+from upswell.formats.ids import ROUNDED_ID
+from upswell.formats.rows import ReadOptions, Rows
+
+# How databases, R, pandas and spreadsheets write an empty cell. NA is also a region's name.
+BLANKS = ["", "NULL", "null", "None", "NaN", "nan", "NaT", "\\N", "N/A", "n/a", "#N/A", "<NA>", "-"]
+PRIVATE = ["unlisted", "private", "direct", "followers", "limited", "local"]
+TAG_IN_CELL = r"""[^\s,;|，、\[\]{}()'"‘’“”#＃]+"""
+NAMED_TAG = r"""['"](?:text|tag|name)['"]\s*:\s*u?['"]([^'"]*)['"]"""
+# How R and Python write lists, beyond brackets and quotes.
+WRAPPING = r"""^c\(|^character\(0\)$|^list\(\)$|^set\(\)$|([\[ ])u['"]"""
+
+
+class Table:
+    """One file's columns, matched with fields."""
+
+    def __init__(self, source: str, names: Sequence[str], options: ReadOptions) -> None:
+        self.columns = require_columns(names, options.columns)
+        self._dates = Dates(source, options)
+
+    def rows(
+        self, cells: pl.DataFrame, places: np.ndarray, unit: str, reasons: pl.Series | None = None
+    ) -> Rows:
+        """Takes text, or lists of text for tags. `reasons` are for rows that are already refused."""
+        size = len(cells)
+        if name := self.columns.get("visibility"):
+            public = ~cells[name].str.strip_chars().str.to_lowercase().is_in(PRIVATE).fill_null(False)
+            cells, places = cells.filter(public), places[public.to_numpy()]
+            reasons = None if reasons is None else reasons.filter(public)
+        faults = Faults(len(cells))
+        if reasons is not None:
+            faults.add_each(reasons)
+        table = pl.select(_cleaned(field, cells[name]) for field, name in self.columns.items())
+        sizes = table.select(pl.sum_horizontal(0, pl.col(pl.String).str.len_bytes())).to_series()
+        faults.add(
+            (sizes > MAX_EVENT_BYTES).arg_true().to_numpy(), f"event: larger than {MAX_EVENT_BYTES:,} bytes"
+        )
+        values = {field: table[field] for field in FIELDS if field in table.columns}
+        if "clock" in table.columns and "timestamp" in values:
+            values["timestamp"] = table.select(_WITH_CLOCK).to_series()
+        for field in values.keys() & {"timestamp", "userCreatedAt"}:
+            times = self._dates.times(values[field], places, unit)
+            unread = (times.is_null() & values[field].is_not_null()).arg_true().to_numpy()
+            faults.add(unread, f"{field}: not a date that can be read; --date-format names other forms")
+            values[field] = _written(times)
+        if "hashtags" in values and values["hashtags"].dtype == pl.String:
+            values["hashtags"] = _split_tags(values["hashtags"])
+        if "postId" in values and _cut_to_15_digits(values["postId"]):
+            del values["postId"]
+        notes = ("no column of times was found, so posts get the present time",) * ("timestamp" not in values)
+        if "userId" in values and values["userId"].str.contains(ROUNDED_ID).any():
+            notes += ("a spreadsheet has rounded user ids, so some authors may count as one",)
+        empty = {
+            field: pa.nulls(len(cells), pa.large_list(TEXT) if field == "hashtags" else TEXT)
+            for field in FIELDS
+        }
+        fields = Fields(empty | {field: as_arrow(column) for field, column in values.items()}, faults)
+        return Rows(fields, places, unit, lambda: _joined(cells), skipped=size - len(cells), notes=notes)
+
+
+_WITH_CLOCK = (
+    pl.when(~pl.col("timestamp").str.contains(":") & pl.col("clock").str.contains("^[0-9]{1,2}:"))
+    .then(pl.format("{} {}", "timestamp", "clock"))
+    .otherwise("timestamp")
+)
+
+
+def _cleaned(field: str, cells: pl.Series) -> pl.Expr:
+    cell = pl.lit(cells)
+    if cells.dtype != pl.String or field == "text":
+        return cell.alias(field)
+    cell = cell.str.strip_chars()
+    if field in ("postId", "userId"):
+        # A column with gaps turns whole numbers into floats, and ="…" or ' keeps a spreadsheet from rounding.
+        cell = cell.str.replace(r"""^(?:([0-9]{1,15})\.0+|="(.*)"|'([0-9]+))$""", "$1$2$3")
+    elif field == "userWeight":
+        cell = cell.str.replace(",", ".", literal=True)
+    return pl.when(~cell.is_in(BLANKS if field == "region" else [*BLANKS, "NA"])).then(cell).alias(field)
+
+
+def _written(times: pl.Series) -> pl.Series:
+    """As Unix time, unless so early that milliseconds would be taken for seconds."""
+    texts = times.cast(pl.String)
+    if len(early := (times < EARLIEST_MILLISECONDS).arg_true()):
+        texts.scatter(early, times.gather(early).cast(pl.Datetime("ms")).cast(pl.String))
+    return texts
+
+
+def _split_tags(cells: pl.Series) -> pl.Series:
+    """`#a #b`, `a,b`, `['a', 'b']` and `[{"tag": "a"}, {"tag": "b"}]` are all a and b."""
+    if len(rows := cells.str.contains(r"\\[uxU]").arg_true()):
+        cells = cells.scatter(rows, [_unescaped(cell) for cell in cells.gather(rows)])
+    if len(rows := cells.str.contains(r"""\{\s*u?['"]\w+['"]\s*:""").arg_true()):
+        names = cells.gather(rows).str.extract_all(NAMED_TAG).list.join(" ").str.replace_all(NAMED_TAG, "$1")
+        cells = cells.scatter(rows, names)
+    return cells.str.replace_all(WRAPPING, "$1").str.extract_all(TAG_IN_CELL)
+
+
+def _unescaped(cell: str) -> str:
+    try:
+        text = cell.encode("ascii", "backslashreplace").decode("unicode_escape")
+        return text.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeError:
+        return cell
+
+
+def _cut_to_15_digits(ids: pl.Series) -> bool:
+    """A spreadsheet keeps 15 digits of a number and writes zeros for the rest."""
+    return ids.str.contains("^[0-9]{15}00+$").all() and ids.null_count() < len(ids)
+
+
+def _joined(cells: pl.DataFrame) -> pl.Series:
+    texts = (column.list.join(" ") if column.dtype == pl.List else column for column in cells)
+    joined = pl.concat_str((text.str.strip_chars() for text in texts), separator="\x1f", ignore_nulls=True)
+    return pl.select(joined).to_series()
