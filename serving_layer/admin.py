@@ -1,0 +1,204 @@
+"""The moderation calls. The app puts the whole router behind the admin token."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
+
+from serving_layer import admin_schemas as shapes
+from serving_layer.backend import Backed, Backend
+from serving_layer.problems import Problem, blaming
+from serving_layer.review import review_queue
+from upswell.core.blocklist import read_blocks, write_blocks
+from upswell.core.decisions import Action, BadDecision, Decision, asked
+from upswell.core.errors import Unavailable
+from upswell.core.windows import iso
+from upswell.storage.moderation import catch_up, decide, load_decisions
+
+CATCH_UP_SECONDS = 3
+log = logging.getLogger("upswell.api")
+
+Tag = Annotated[str, Path(description="A tag or search, in any spelling.", examples=["BadTag"])]
+UserId = Annotated[str, Path(alias="userId", description="As in events.", examples=["user_17"])]
+Limit = Annotated[int, Query(ge=1, le=1_000_000, description="The most rows; `total` counts all.")]
+Containing = Annotated[str, Query(max_length=500, description="Only rows that contain this text.")]
+CSV: dict[str, Any] = {"text/csv": {"schema": {"type": "string"}, "example": "hashtag,note\n#BadTag,Slur\n"}}
+
+
+@asynccontextmanager
+async def _keeping_the_copy_whole(app: FastAPI) -> AsyncIterator[None]:
+    """Runs once before the first answer, so that a Cassandra that lost its data lifts no block."""
+    backend: Backend = app.state.backend
+
+    def mend() -> None:
+        try:
+            if backend.kafka_up and catch_up(backend.settings, backend.store()):
+                backend.refresh()
+        except Unavailable:
+            pass  # the backend reports a server that is away
+        except Exception as error:
+            log.warning("Could not copy decisions from Kafka: %s", error)
+
+    async def keep_mending() -> None:
+        while True:
+            await asyncio.sleep(CATCH_UP_SECONDS)
+            await asyncio.to_thread(mend)
+
+    await asyncio.to_thread(mend)
+    mending = asyncio.create_task(keep_mending())
+    yield
+    mending.cancel()
+    with suppress(asyncio.CancelledError):
+        await mending
+
+
+router = APIRouter(prefix="/api/v1/admin", tags=["Moderation"], lifespan=_keeping_the_copy_whole)
+
+
+async def _body(request: Request) -> bytes:
+    return await request.body()
+
+
+@router.get("/blocks", response_model=shapes.Blocks, responses={200: {"content": CSV}})
+def list_blocks(
+    backend: Backed,
+    q: Containing = "",
+    limit: Limit = 1000,
+    format: Annotated[Literal["json", "csv"], Query(description="`csv` exports every block.")] = "json",
+) -> shapes.Blocks | Response:
+    """The blocked tags, newest first."""
+    found = load_decisions(backend.store(), "block", containing=q)
+    if format == "csv":
+        saved = {"Content-Disposition": 'attachment; filename="blocks.csv"'}
+        return Response(write_blocks(found), media_type="text/csv", headers=saved)
+    rows = [shapes.Block(hashtag=one.subject, note=one.note, at=iso(one.at)) for one in found[:limit]]
+    return shapes.Blocks(blocks=rows, total=len(found))
+
+
+@router.post("/blocks", openapi_extra={"requestBody": {"content": CSV}})
+def import_blocks(backend: Backed, body: Annotated[bytes, Depends(_body)]) -> shapes.Imported:
+    """Adds the blocks of an export, or of a file with one tag a line. A bad line refuses the whole file."""
+    with blaming("body"):
+        blocks = read_blocks(body)
+    return shapes.Imported(read=len(blocks), added=len(_record(backend, blocks)))
+
+
+@router.put("/blocks/{tag:path}")
+def block(backend: Backed, tag: Tag, body: shapes.Note | None = None) -> shapes.Outcome:
+    """Shows a tag, and its aliases, nowhere. It need not have been used yet."""
+    return _decide(backend, "block", tag, body)
+
+
+@router.delete("/blocks/{tag:path}")
+def unblock(backend: Backed, tag: Tag) -> shapes.Outcome:
+    """Lifts a block. The tag was counted all along, so it comes back whole."""
+    return _decide(backend, "unblock", tag)
+
+
+@router.get("/bans")
+def list_bans(backend: Backed, q: Containing = "", limit: Limit = 1000) -> shapes.Bans:
+    """The banned authors, newest first."""
+    found = load_decisions(backend.store(), "ban", containing=q)
+    rows = [shapes.Ban(user_id=one.subject, note=one.note, at=iso(one.at)) for one in found[:limit]]
+    return shapes.Bans(bans=rows, total=len(found))
+
+
+@router.put("/bans/{userId:path}")
+def ban(backend: Backed, user: UserId, body: shapes.Note | None = None) -> shapes.Outcome:
+    """Stops counting an author's new posts. The next batch run takes out the earlier ones."""
+    return _decide(backend, "ban", user, body)
+
+
+@router.delete("/bans/{userId:path}")
+def unban(backend: Backed, user: UserId) -> shapes.Outcome:
+    """Lifts a ban. The next batch run counts the author's posts again."""
+    return _decide(backend, "unban", user)
+
+
+@router.get("/aliases")
+def list_aliases(backend: Backed, q: Containing = "", limit: Limit = 1000) -> shapes.Aliases:
+    """The aliases, newest first."""
+    found = load_decisions(backend.store(), "alias", containing=q)
+    rows = [
+        shapes.Alias(hashtag=one.subject, target=one.target, note=one.note, at=iso(one.at))
+        for one in found[:limit]
+    ]
+    return shapes.Aliases(aliases=rows, total=len(found))
+
+
+@router.put("/aliases/{tag:path}")
+def alias(backend: Backed, tag: Tag, body: shapes.Target) -> shapes.Outcome:
+    """Counts and shows a tag as another. Chains are followed, and a circle is refused."""
+    return _decide(backend, "alias", tag, body, body.target)
+
+
+@router.delete("/aliases/{tag:path}")
+def unalias(backend: Backed, tag: Tag) -> shapes.Outcome:
+    """Counts a tag as itself again."""
+    return _decide(backend, "unalias", tag)
+
+
+@router.get("/review")
+def review(
+    backend: Backed,
+    region: Annotated[str, Query(description="Only this region. Default: all scopes.")] = "",
+    lang: Annotated[str, Query(description="Only this language.")] = "",
+    limit: Limit = 1000,
+) -> shapes.Review:
+    """The tags that are held, those with the most authors first, and the verdicts that stand."""
+    verdicts = load_decisions(backend.store(), "approve", "reject")
+    with blaming("lang" if lang and not region else "region"):
+        found = review_queue(backend.views, region, lang)
+    return shapes.Review(
+        queue=[shapes.Held(**asdict(held)) for held in found.held[:limit]],
+        total=len(found.held),
+        scopes_left_out=found.scopes_left_out,
+        decided=[
+            shapes.Verdict(
+                hashtag=one.subject,
+                verdict="approved" if one.action == "approve" else "rejected",
+                note=one.note,
+                at=iso(one.at),
+            )
+            for one in verdicts[:limit]
+        ],
+    )
+
+
+@router.post("/review/{tag:path}/approve")
+def approve(backend: Backed, tag: Tag, body: shapes.Note | None = None) -> shapes.Outcome:
+    """Lets a tag trend, and holds it no more."""
+    return _decide(backend, "approve", tag, body)
+
+
+@router.post("/review/{tag:path}/reject")
+def reject(backend: Backed, tag: Tag, body: shapes.Note | None = None) -> shapes.Outcome:
+    """Keeps a tag out of trends and suggestions. `sort=count` and the reports still show it."""
+    return _decide(backend, "reject", tag, body)
+
+
+@router.delete("/review/{tag:path}")
+def reopen(backend: Backed, tag: Tag) -> shapes.Outcome:
+    """Takes back an approval or a rejection."""
+    return _decide(backend, "reopen", tag)
+
+
+def _decide(
+    backend: Backend, action: Action, subject: str, body: shapes.Note | None = None, target: str = ""
+) -> shapes.Outcome:
+    try:
+        decision = asked(action, subject, target, body.note if body else "")
+        changed = bool(_record(backend, [decision]))
+    except BadDecision as error:
+        raise Problem(422, error.reason, error.field) from None
+    return shapes.Outcome(action=action, subject=decision.subject, changed=changed)
+
+
+def _record(backend: Backend, decisions: list[Decision]) -> list[Decision]:
+    made = decide(backend.settings, backend.store(), backend.sender, decisions)
+    backend.refresh()
+    return made
