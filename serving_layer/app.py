@@ -1,0 +1,44 @@
+"""Puts the API together."""
+
+from importlib.metadata import version
+
+from fastapi import Response
+from fastapi_offline import FastAPIOffline
+
+from serving_layer import admin, dashboard, openapi
+from serving_layer.backend import Backend
+from serving_layer.front import Front
+from serving_layer.problems import handle_problems
+from serving_layer.routes import events, operations, reports, trends
+from upswell.settings import Settings
+
+DESCRIPTION = """
+Trending hashtags: live lists with honest bounds, exact daily counts, and the year in review.
+
+Reads are public. Sending events needs the ingest token, and moderation the admin token.
+Times are in UTC, and errors are RFC 9457 problem details.
+"""
+
+
+def create_app(settings: Settings) -> Front:
+    backend = Backend(settings)
+    app = FastAPIOffline(
+        title="Upswell",
+        version=version("upswell"),
+        description=DESCRIPTION,
+        license_info={"name": "Apache 2.0", "identifier": "Apache-2.0"},
+        servers=[{"url": settings.public_url.rstrip("/")}] if settings.public_url else None,
+        redoc_url=None,
+        swagger_ui_parameters={"validatorUrl": None},
+        generate_unique_id_function=lambda route: route.name,
+        lifespan=backend.lifespan,
+    )
+    app.state.backend = backend
+    handle_problems(app)
+    # Routes are tried in order, and events are the busiest that are routed at all.
+    for module in (events, trends, reports, operations):
+        app.include_router(module.router, default_response_class=Response)
+    app.include_router(admin.router)
+    dashboard.mount(app)
+    openapi.complete(app)
+    return Front(app, backend)

@@ -1,0 +1,1 @@
+"""The calls of the API. They only translate HTTP."""

@@ -1,0 +1,98 @@
+"""The two calls that take events."""
+
+import asyncio
+import codecs
+import gzip
+import io
+import zlib
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+
+from serving_layer import examples
+from serving_layer.intake import Intake
+from serving_layer.openapi import answers, event_body
+from serving_layer.problems import Problem, too_large
+from serving_layer.schemas import Accepted, BulkResult, Rejection
+from upswell.core.decoding import FIELDS
+from upswell.core.limits import MAX_EVENT_BYTES, MAX_REQUEST_BYTES
+
+MOST_LINES = 500_000
+UPLOAD_SECONDS = 120
+ACCEPTED = msgspec.json.encode(Accepted("accepted"))
+
+router = APIRouter(prefix="/api/v1/events/hashtags", tags=["Events"])
+
+
+@router.post(
+    "",
+    summary="Send one event",
+    status_code=202,
+    responses=answers(Accepted("accepted"), 400, 413, 415, 422, 503, status=202),
+    openapi_extra=event_body("application/json", {"$ref": "#/components/schemas/Event"}, examples.EVENT),
+)
+async def send_event(request: Request) -> Response:
+    """Answers once Kafka has the event. After a 503, send it again: repeats of a `postId` count once."""
+    intake: Intake = request.app.state.backend.intake
+    value = _unpacked(await request.body(), request.headers.get("content-encoding"), MAX_EVENT_BYTES)
+    if reason := await intake.accept(value):
+        field, _, why = reason.partition(": ")
+        raise Problem(422, why, field) if field in FIELDS else Problem(400, why or reason, "body")
+    return Response(ACCEPTED, 202, media_type="application/json")
+
+
+@router.post(
+    "/bulk",
+    summary="Send many events",
+    status_code=202,
+    responses=answers(examples.BULK_RESULT, 400, 408, 413, 415, 503, status=202),
+    openapi_extra=event_body(
+        "application/x-ndjson", {"type": "string", "format": "binary"}, examples.EVENT_LINES
+    ),
+)
+async def send_events(request: Request) -> Response:
+    """Takes JSON Lines, an event to a line, and answers once Kafka has all the valid ones.
+
+    The body may be gzipped, with `Content-Encoding: gzip`.
+    """
+    intake: Intake = request.app.state.backend.intake
+    async with intake.bulk_slots:
+        try:
+            body = await asyncio.wait_for(request.body(), UPLOAD_SECONDS)
+        except TimeoutError:
+            raise Problem(408, f"took over {UPLOAD_SECONDS} seconds to arrive", "body") from None
+        result = await asyncio.to_thread(_send_lines, intake, body, request.headers.get("content-encoding"))
+    return Response(result, 202, media_type="application/json")
+
+
+def _send_lines(intake: Intake, body: bytes, encoding: str | None) -> bytes:
+    body = _unpacked(body, encoding, MAX_REQUEST_BYTES)
+    if body[:100].lstrip().startswith(b"["):
+        raise Problem(400, "is a JSON array; send JSON Lines, one event to a line", "body")
+    if body.count(b"\n") > MOST_LINES:
+        raise Problem(413, f"has more than {MOST_LINES:,} lines", "body")
+    lines = body.split(b"\n")
+    values = list(filter(bytes.strip, lines))
+    rejected, sent = intake.submit(values) if values else ({}, None)
+    numbers = [number for number, line in enumerate(lines, 1) if line.strip()] if rejected else []
+    rejections = [Rejection(numbers[index], reason) for index, reason in rejected.items()]
+    if sent:
+        sent.result()
+    return msgspec.json.encode(BulkResult(len(values) - len(rejected), rejections))
+
+
+def _unpacked(body: bytes, encoding: str | None, limit: int) -> bytes:
+    if encoding and encoding.lower() == "gzip":
+        try:
+            body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise Problem(400, f"is not valid gzip: {error}", "body") from None
+        if len(body) > limit:
+            raise too_large(limit)
+    elif encoding and encoding.lower() != "identity":
+        raise Problem(415, "only gzip is read", "Content-Encoding")
+    elif body.startswith(b"\x1f\x8b"):
+        raise Problem(400, "must be gzip, as the body is gzipped", "Content-Encoding")
+    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise Problem(400, "is UTF-16; send UTF-8", "body")
+    return body.removeprefix(codecs.BOM_UTF8)
