@@ -39,14 +39,14 @@ function calendar({ period, date, year }) {
 function stepper({ name, chosen, step, input }) {
   const arrow = (by, label, sign) => h("a.button", { id: `step-${label}`, href: changed({ [name]: step(by) }), "aria-label": label }, sign);
   let typing;
-  // A date is "changed" by each digit that is typed, so wait for the rest.
-  const onchange = ({ target }) => {
+  // Each digit that is typed may make a valid date, so wait for the rest.
+  const oninput = ({ target }) => {
     clearTimeout(typing);
     typing = setTimeout(() => target.isConnected && target.value && target.validity.valid && go(changed({ [name]: target.value })), 700);
   };
   return h("div.stepper", null,
     arrow(-1, "Earlier", "‹"),
-    field(name === "year" ? "Year" : "Day", h("input", { id: name, value: chosen, onchange, ...input })),
+    field(name === "year" ? "Year" : "Day", h("input", { id: name, value: chosen, oninput, ...input })),
     arrow(1, "Later", "›"));
 }
 
