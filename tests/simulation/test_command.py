@@ -39,7 +39,7 @@ def test_live_traffic_continues_the_history_and_keeps_to_the_clock():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("--history soon", "not a duration"),
+        ("--history soon", "not a length of time"),
         ("--from 1/3/2026", "not a time"),
         ("--rate nan", "not a number from"),
         ("--from 2026-03-02 --to 2026-03-01", "start must be before the end"),

@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -13,20 +12,14 @@ from typing import TYPE_CHECKING
 
 import click
 
+from upswell.cli.durations import duration
 from upswell.core.errors import UpswellError
-from upswell.core.windows import DAY, HOUR, MINUTE, SECOND, iso
+from upswell.core.windows import DAY, SECOND, iso
 
 if TYPE_CHECKING:
     from upswell.simulation.plants import Plant
 
 EARLIEST, LATEST = 978_307_200_000, 7_258_118_400_000
-UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
-
-
-def _duration(text: str) -> int:
-    if not (found := re.fullmatch(r"0|(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower())):
-        raise ValueError(f"{text!r} is not a duration such as 90s, 30m, 12h, 14d or 8w")
-    return int(float(found[1]) * UNITS[found[2]]) if found[1] else 0
 
 
 def _moment(text: str) -> int:
@@ -52,14 +45,14 @@ def _number(low: float, high: float) -> Callable[[str], float]:
 @click.option("--kafka", is_flag=True, help="Send to the installation's Kafka instead.")
 @click.option(
     "--history",
-    type=_duration,
+    type=duration,
     metavar="DURATION",
-    help="How far back to start.  [default: 1d; with --live, 0]",
+    help="How far back to start.  [default: 1d; with --live, none]",
 )
 @click.option("--from", "start", type=_moment, metavar="TIME", help="When to start, instead of --history.")
 @click.option("--to", "end", type=_moment, metavar="TIME", help="When to end.  [default: now]")
 @click.option("--live", is_flag=True, help="After the history, go on in real time until Ctrl-C.")
-@click.option("--for", "length", type=_duration, metavar="DURATION", help="Go on in real time for this long.")
+@click.option("--for", "length", type=duration, metavar="DURATION", help="Go on in real time for this long.")
 @click.option("--seed", type=click.IntRange(min=0), default=0, show_default=True, help="Picks the traffic.")
 @click.option(
     "--rate",
@@ -121,7 +114,7 @@ def simulate(
     now = time.time_ns() // 1_000_000
     until = now if end is None else end
     if start is None:
-        start = until - (history if history is not None else 0 if live else DAY)
+        start = until - (history or (0 if live else DAY))
     if not EARLIEST <= start <= until <= LATEST:
         raise click.UsageError("The start must be before the end, and both in the years 2001 to 2199.")
     if kafka and until > now:

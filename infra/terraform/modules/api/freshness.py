@@ -10,7 +10,9 @@ NEVER = 1_000
 
 while True:
     try:
-        with urlopen(f"http://127.0.0.1:{sys.argv[1]}/api/v1/trending?window=24h&k=1", timeout=10) as response:
+        with urlopen(
+            f"http://127.0.0.1:{sys.argv[1]}/api/v1/trending?window=24h&k=1", timeout=10
+        ) as response:
             answer = json.load(response)
         until = answer["exactUntil"]
         hours = (time.time() - datetime.fromisoformat(until).timestamp()) / 3600 if until else NEVER
