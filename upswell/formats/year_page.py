@@ -12,7 +12,7 @@ import jinja2
 import regex
 
 from upswell.core.scopes import GLOBAL
-from upswell.core.year_report import Moment, YearReport
+from upswell.core.year_report import Audience, Moment, YearReport
 
 MONTHS = babel.Locale("en").months["format"]
 PIN_WIDTH = 7  # percent of a phone's chart that a moment's number takes
@@ -63,18 +63,23 @@ def _pins(moments: list[Moment], axis: Calendar) -> list[tuple[Moment, int]]:
     return pins
 
 
+def _worth_showing(groups: list[Audience], uses: int) -> list[Audience]:
+    """Without the strays, such as languages that a detector guessed for a post or two."""
+    return [group for group in groups if group.top and (group.top[0].count >= 5 or group.uses * 1000 >= uses)]
+
+
 def _round_up(value: int) -> int:
     """An even, round number for the top of a chart, so that its middle is whole too."""
-    step = max(2, 2 * 10 ** (len(str(value)) - 2) * (1 if str(value) < "3" else 5))
-    return max(2, math.ceil(value / step) * int(step))
+    step = 2 * 10 ** max(len(str(value)) - 2, 0)
+    return max(math.ceil(value / step), 1) * step
 
 
 def _place(region: str) -> str:
-    steps = (
-        regex.sub(r"\w+", lambda word: word[0].upper() if len(word[0]) < 3 else word[0].capitalize(), step)
-        for step in region.split("/")
+    """Regions are stored in lower case. A word of two letters is taken for a code: US-East, IN / KA."""
+    words = regex.sub(
+        r"\w+", lambda word: word[0].upper() if len(word[0]) < 3 else word[0].capitalize(), region
     )
-    return " / ".join(steps)
+    return words.replace("/", " / ")
 
 
 def _language(code: str) -> str:
@@ -99,6 +104,7 @@ def _template() -> jinja2.Template:
         "counted": _counted,
         "percent_of": lambda part, whole: round(100 * part / max(whole, 1), 2),
         "day": lambda day, width="wide": f"{day.day}\N{NO-BREAK SPACE}{MONTHS[width][day.month]}",
+        "worth_showing": _worth_showing,
         "place": _place,
         "language": _language,
     }

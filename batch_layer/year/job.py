@@ -1,0 +1,131 @@
+"""Decides which years to review again, and publishes their reports."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+import polars as pl
+
+from batch_layer.days import date_of, day_of, day_start, days_of
+from batch_layer.engine import Engine
+from batch_layer.ledger import Ledger, load_ledger
+from batch_layer.uses import use_parts
+from batch_layer.year.assembly import assemble
+from batch_layer.year.frame import Frame, day_number
+from batch_layer.year.lists import PAIR, Choice, choose_lists, daily_totals
+from batch_layer.year.people import count_people
+from upswell.core.errors import UpswellError
+from upswell.core.hashing import hash_text
+from upswell.core.year_report import YearReport
+from upswell.settings import Settings
+from upswell.storage.cassandra import Store
+from upswell.storage.delta import Lake
+from upswell.storage.moderation import load_rules
+from upswell.storage.years import EDITION, YEAR_REPORT, YEAR_SCOPES, Edition, report_key
+
+# A review reads two years. Past this many uses, new posts alone call for one only once a day.
+SMALL_USES = 1_000_000
+LARGE_CHANGE = 0.05  # or sooner, if the uses have changed by this share, as after a backfill
+REPORTS_PER_WRITE = 100
+
+
+def publish_years(
+    engine: Engine, settings: Settings, store: Store, years: Iterable[int] | None = None, force: bool = False
+) -> list[int]:
+    """Reviews the years that are due, or those of `years` that are out of date at all. Returns them."""
+    lake = Lake(settings)
+    ledger, rules, stored = load_ledger(lake), load_rules(store), store.parts(EDITION)
+    choice = Choice(rules.blocked, rules.rejected, settings.min_authors)
+    uses = _uses_by_year(ledger)
+    reviewed = []
+    for year in sorted({*uses, *map(int, stored)} & set(years) if years is not None else uses):
+        old, new = stored.get(str(year)), _edition(ledger, year, uses, choice)
+        if force or is_due(old, new, ledger.zone, thrifty=years is None):
+            new.scopes = _publish(store, year, _review(engine, lake, ledger, year, year + 1 in uses, choice))
+            store.put(EDITION, new, part=str(year))
+            reviewed.append(year)
+    return reviewed
+
+
+def is_due(old: Edition | None, new: Edition, zone: str, thrifty: bool) -> bool:
+    if old is None or old.outline != new.outline:
+        return True
+    if old.source == new.source:
+        return False
+    return (
+        not thrifty
+        or new.uses <= SMALL_USES
+        or new.rules != old.rules
+        or abs(new.uses - old.uses) >= LARGE_CHANGE * old.uses
+        or day_of(new.made_at, zone) != day_of(old.made_at, zone)
+    )
+
+
+def _edition(ledger: Ledger, year: int, uses: Counter[int], choice: Choice) -> Edition:
+    days = range(day_number(year - 1), day_number(year + 1))
+    counted = sorted(item for item in ledger.days.items() if item[0] in days)
+    # The tables' ids tell a recount from scratch, whose sequences start again, from the first.
+    source = counted, sorted(ledger.tables.items()), sorted(choice.blocked), sorted(choice.rejected)
+    return Edition(
+        made_at=time.time_ns() // 1_000_000,
+        outline=hash_text(repr((ledger.zone, choice.min_authors, year + 1 in uses, _ended(ledger, year)))),
+        rules=hash_text(repr((ledger.banned, sorted(ledger.aliases.items())))),
+        source=hash_text(repr(source)),
+        uses=uses[year - 1] + uses[year],
+    )
+
+
+def _review(
+    engine: Engine, lake: Lake, ledger: Ledger, year: int, goes_on: bool, choice: Choice
+) -> Iterator[tuple[str, YearReport]]:
+    daily = daily_totals(engine, lake, year)
+    frame = None if daily is None else Frame.of(year, daily, goes_on)
+    if frame is None:
+        return
+    entries, hashtags = choose_lists(engine, lake, frame, choice)
+    parts = use_parts(lake, [(_new_year(year, ledger.zone), _new_year(year + 1, ledger.zone))])
+    people, tags = count_people(
+        engine, parts, ledger.rules(), ledger.zone, frame, entries.select(PAIR).unique()
+    )
+    entries = entries.join(tags, PAIR, "left", maintain_order="left")
+    if entries.filter(
+        pl.col("list") == "top", pl.col("count").ne_missing(pl.col("months").list.sum())
+    ).height:
+        raise UpswellError(
+            f"The daily counts of {year} don't add up to its posts, so its last report stays. "
+            f"Run `upswell batch daily --from {year}-01-01 --to {year}-12-31`."
+        )
+    totals = people.join(hashtags, "scope")
+    yield from assemble(frame, ledger.zone, _ended(ledger, year), totals, entries, choice.blocked)
+
+
+def _publish(store: Store, year: int, reports: Iterator[tuple[str, YearReport]]) -> int:
+    """Returns the number of scopes. One whose posts have all been taken back loses its report."""
+    known, scopes = set(store.get(YEAR_SCOPES, str(year)) or ()), set()
+    while some := dict(islice(reports, REPORTS_PER_WRITE)):
+        scopes |= some.keys()
+        if not scopes <= known:  # noted first, so that no crash leaves a report that nothing lists
+            known |= scopes
+            store.put(YEAR_SCOPES, sorted(known), str(year))
+        store.put_many(YEAR_REPORT, [(report_key(year, scope), "", report) for scope, report in some.items()])
+    store.delete(YEAR_REPORT, [(report_key(year, scope), "") for scope in known - scopes])
+    store.put(YEAR_SCOPES, sorted(scopes), str(year))
+    return len(scopes)
+
+
+def _uses_by_year(ledger: Ledger) -> Counter[int]:
+    """An hour that New Year splits counts in both years. A year whose posts were all taken back has 0."""
+    uses: Counter[int] = Counter()
+    for start, hour in ledger.hours.items():
+        for year in {date_of(day).year for day in days_of([start], ledger.zone)}:
+            uses[year] += hour.counted_uses
+    return uses
+
+
+def _ended(ledger: Ledger, year: int) -> bool:
+    return ledger.read_until >= _new_year(year + 1, ledger.zone)
+
+
+def _new_year(year: int, zone: str) -> int:
+    return day_start(day_number(year), zone)

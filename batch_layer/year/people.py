@@ -1,0 +1,77 @@
+"""What daily counts can't add up to: a year's distinct authors, its posts, and its most used spellings.
+
+Shards are by author, so their numbers of authors add up, and no tag is too popular for a shard.
+"""
+
+from collections.abc import Iterator
+
+import polars as pl
+
+from batch_layer.engine import Engine, Frames, Parcel
+from batch_layer.uses import UsePart
+from batch_layer.year.frame import Frame
+from batch_layer.year.lists import PAIR, SHARD_ROWS, parcels
+from upswell.core.exact import best_spellings
+from upswell.core.moderation import Rules
+from upswell.core.scopes import scopes_of
+
+MONTHS = range(1, 13)
+PLACE = ("region", "lang")
+count = pl.col("count")
+
+
+def count_people(
+    engine: Engine, parts: list[UsePart], rules: Rules, zone: str, frame: Frame, pairs: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """Returns each scope's `posts` and `authors`, and for those of `pairs` that the year used:
+
+    `spelling`, `authors`, and the lists `months` and `month_authors`.
+    """
+    shards = engine.shards(int(frame.total.sum()), SHARD_ROWS)
+    listed = pairs["tag"].unique().implode()
+
+    def scatter(part: UsePart) -> Iterator[Parcel]:
+        uses = part.counted(rules).filter(~pl.col("search"))
+        scopes = _scopes(uses, frame)
+        local = pl.from_epoch("time", "ms").dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
+        by_author = uses.group_by(*PLACE, "author").agg(posts=pl.col("post").n_unique().cast(pl.Int64))
+        chosen = uses.filter(pl.col("tag").is_in(listed)).with_columns(month=local.dt.month())
+        chosen = chosen.join(scopes, PLACE, nulls_equal=True).join(pairs, PAIR, "semi")
+        frames = {
+            "people": by_author.join(scopes, PLACE, nulls_equal=True).select("scope", "author", "posts"),
+            "uses": chosen.group_by(*PAIR, "author", "month", "spelling").agg(count=pl.len().cast(pl.Int64)),
+        }
+        return parcels(frames, pl.col("author") % shards)
+
+    def relay(_: int, frames: Frames) -> Iterator[Parcel]:
+        authors = pl.col("author").n_unique().cast(pl.Int64).alias("authors")
+        uses = frames["uses"]
+        sums = {
+            "people": frames["people"].group_by("scope").agg(pl.col("posts").sum(), authors),
+            "authors": uses.group_by(PAIR).agg(authors),
+            "months": uses.group_by(*PAIR, "month").agg(count.sum(), authors),
+            "spellings": uses.group_by(*PAIR, "spelling").agg(count.sum()),
+        }
+        return parcels(sums, pl.col("scope") % shards)
+
+    def gather(_: int, frames: Frames) -> tuple[pl.DataFrame, pl.DataFrame]:
+        months = (
+            frames["months"].group_by(PAIR).agg(months=_by_month("count"), month_authors=_by_month("authors"))
+        )
+        spellings = best_spellings(frames["spellings"], *PAIR).drop("count")
+        tags = frames["authors"].group_by(PAIR).sum().join(months, PAIR).join(spellings, PAIR)
+        return frames["people"].group_by("scope").sum(), tags
+
+    people, tags = zip(*engine.exchange(parts, scatter, shards, gather, relay=relay), strict=True)
+    return pl.concat(people), pl.concat(tags)
+
+
+def _scopes(uses: pl.DataFrame, frame: Frame) -> pl.DataFrame:
+    numbers = {scope: number for number, scope in enumerate(frame.scopes)}
+    places = uses.select(PLACE).unique().iter_rows()
+    rows = [(*place, numbers[scope]) for place in places for scope in scopes_of(*place) if scope in numbers]
+    return pl.DataFrame(rows, {"region": pl.String, "lang": pl.String, "scope": pl.UInt32}, orient="row")
+
+
+def _by_month(column: str) -> pl.Expr:
+    return pl.concat_list((pl.col(column) * (pl.col("month") == month)).sum() for month in MONTHS)
