@@ -14,16 +14,15 @@ from pyspark.sql.streaming import StreamingQuery
 
 from batch_layer.ledger import load_ledger
 from batch_layer.locks import LEASE_SECONDS, Lock, claim_within, named_lock
-from batch_layer.positions import Archived, resume, topic_ids
+from batch_layer.positions import ARCHIVE_LOCK, Archived, resume, topic_ids
 from batch_layer.tables import MESSAGES
 from upswell.core.errors import UpswellError
-from upswell.core.windows import DAY
+from upswell.core.windows import DAY, SECOND
 from upswell.jvm.spark import spark_path
 from upswell.settings import Settings
 from upswell.storage import kafka
 from upswell.storage.delta import Lake
 
-ARCHIVE_LOCK = "archive"
 # A Delta commit costs the same however little it holds.
 TRIGGER_SECONDS = 5
 EXPIRY_SECONDS = 3600
@@ -99,7 +98,7 @@ def _start(spark: SparkSession, settings: Settings) -> StreamingQuery:
         .partitionBy(*MESSAGES.partitions)
         .option("maxRecordsPerFile", FILE_MESSAGES)
         .option("checkpointLocation", spark_path(f"{lake.url}/checkpoints/archive/{secrets.token_hex(8)}"))
-        .trigger(processingTime=f"{TRIGGER_SECONDS} seconds")
+        .trigger(processingTime=f"{round(TRIGGER_SECONDS * SECOND)} milliseconds")
         .start(spark_path(lake.location(MESSAGES)))
     )
 

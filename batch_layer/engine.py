@@ -2,19 +2,34 @@
 
 import io
 import pickle
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import polars as pl
 import pyarrow as pa
+from py4j.protocol import Py4JError
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
+
+from upswell.core.errors import Unavailable, UpswellError
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+File = TypeVar("File", bound="HasRows")
 # What a scatter yields: a shard's number, and frames for it by name.
 Parcel = tuple[int, dict[str, pl.DataFrame]]
 Frames = dict[str, pl.DataFrame]
+
+
+FEW_ROWS = 50_000
+BUFFER_ROWS = 131_072
+
+
+class HasRows(Protocol):
+    @property
+    def rows(self) -> int: ...
 
 
 class Engine:
@@ -26,6 +41,17 @@ class Engine:
     @property
     def cores(self) -> int:
         return self.session().sparkContext.defaultParallelism
+
+    def shards(self, rows: int, most: int) -> int:
+        """As many as keep each within `most` rows, and the cores busy unless there is little to do."""
+        if rows <= min(most, FEW_ROWS):
+            return 1
+        wanted = -(-rows // most)
+        return min(-(-wanted // self.cores) * self.cores, max(wanted, -(-rows // FEW_ROWS)))
+
+    def bundles(self, files: Sequence[File], most: int) -> list[list[File]]:
+        rows = sum(file.rows for file in files)
+        return list(bundles(files, -(-rows // self.shards(rows, most))))
 
     def run(self, tasks: Sequence[Task], work: Callable[[Task], Result]) -> list[Result]:
         """One job of one stage."""
@@ -39,27 +65,44 @@ class Engine:
         scatter: Callable[[Task], Iterable[Parcel]],
         shards: int,
         gather: Callable[[int, Frames], Result],
+        relay: Callable[[int, Frames], Iterable[Parcel]] | None = None,
     ) -> list[Result]:
-        """One job of two stages. `gather` gets all frames of a shard, joined by name, if it has any."""
+        """One job. `gather` gets all frames of a shard, joined by name, if it has any.
+
+        `relay` is a stage between the two, which gets a shard's frames likewise and sends parcels on.
+        """
         if not tasks:
             return []
+        sent = self._spread(tasks, lambda task: _packed(scatter(task)))
+        if relay:
+            sent = _shuffle(sent, shards, lambda shard, frames: _packed(relay(shard, frames)))
+        return _collect(
+            _shuffle(sent, shards, lambda shard, frames: [(0, pickle.dumps(gather(shard, frames)))])
+        )
 
-        def gather_shards(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-            rows = (row for batch in batches for row in zip(*batch.to_pydict().values(), strict=True))
-            for shard, parcels in groupby(rows, lambda row: row[0]):
-                frames = join_parcels(_unpack(buffer) for _, buffer in parcels)
-                yield _row(shard, pickle.dumps(gather(shard, frames)))
-
-        sent = self._spread(tasks, lambda task: ((shard, _pack(frames)) for shard, frames in scatter(task)))
-        return _collect(sent.repartitionById(shards, "shard").mapInArrow(gather_shards, _ROW))
-
-    def _spread(self, tasks: Sequence[Task], work: Callable[[Task], Iterable[tuple[int, bytes]]]) -> DataFrame:
+    def _spread(
+        self, tasks: Sequence[Task], work: Callable[[Task], Iterable[tuple[int, bytes]]]
+    ) -> DataFrame:
         def run_tasks(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
                 for number in batch["id"].to_pylist():
                     yield from (_row(shard, buffer) for shard, buffer in work(tasks[number]))
 
         return self.session().range(0, len(tasks), 1, len(tasks)).mapInArrow(run_tasks, _ROW)
+
+
+def bundles(files: Sequence[File], rows: int = 1_000_000) -> Iterator[list[File]]:
+    """Neighbours, about this many rows to a task."""
+    bundle: list[File] = []
+    size = 0
+    for file in files:
+        if bundle and size + file.rows / 2 > rows:
+            yield bundle
+            bundle, size = [], 0
+        bundle.append(file)
+        size += file.rows
+    if bundle:
+        yield bundle
 
 
 def join_parcels(parcels: Iterable[Frames]) -> Frames:
@@ -80,11 +123,32 @@ _ROW = "shard int, buffer binary"
 
 
 def _row(shard: int, buffer: bytes) -> pa.RecordBatch:
-    return pa.record_batch({"shard": pa.array([shard], pa.int32()), "buffer": pa.array([buffer], pa.binary())})
+    return pa.record_batch(
+        {"shard": pa.array([shard], pa.int32()), "buffer": pa.array([buffer], pa.binary())}
+    )
 
 
-def _pack(frames: Frames) -> bytes:
-    return pickle.dumps({name: frame.write_ipc_stream(None).getvalue() for name, frame in frames.items()})
+def _shuffle(
+    sent: DataFrame, shards: int, work: Callable[[int, Frames], Iterable[tuple[int, bytes]]]
+) -> DataFrame:
+    def run_shard(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        rows = (row for batch in batches for row in zip(*batch.columns, strict=True))
+        for shard, parcels in groupby(rows, lambda row: row[0].as_py()):
+            frames = join_parcels(_unpack(buffer.as_buffer()) for _, buffer in parcels)
+            yield from (_row(*result) for result in work(shard, frames))
+
+    return sent.repartitionById(shards, "shard").mapInArrow(run_shard, _ROW)
+
+
+def _packed(parcels: Iterable[Parcel]) -> Iterator[tuple[int, bytes]]:
+    for shard, frames in parcels:
+        # In slices, since the JVM holds each buffer whole, and in several copies.
+        for start in range(0, max(1, *(frame.height for frame in frames.values())), BUFFER_ROWS):
+            slices = {name: frame.slice(start, BUFFER_ROWS) for name, frame in frames.items()}
+            yield (
+                shard,
+                pickle.dumps({name: rows.write_ipc_stream(None).getvalue() for name, rows in slices.items()}),
+            )
 
 
 def _unpack(buffer: bytes) -> Frames:
@@ -92,4 +156,15 @@ def _unpack(buffer: bytes) -> Frames:
 
 
 def _collect(results: DataFrame) -> list[Any]:
-    return [pickle.loads(row.buffer) for row in results.collect()]
+    try:
+        return [pickle.loads(row.buffer) for row in results.collect()]
+    except (PySparkException, Py4JError, ConnectionError) as error:
+        causes = re.findall(
+            r"^(?:Caused by: )?([\w.]*(?:Error|Exception|Unavailable)\w*): (.*)", str(error), re.M
+        )
+        kind, cause = causes[-1] if causes else ("", "Spark stopped")
+        if kind.startswith("upswell."):
+            raise (Unavailable if kind.endswith("Unavailable") else UpswellError)(cause) from error
+        raise UpswellError(
+            f"A Spark job failed: {cause} ({kind or 'see its log'}). It is safe to run it again."
+        ) from error

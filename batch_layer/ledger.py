@@ -4,11 +4,14 @@ Writing the file is the commit point of a step. It names the step's changes to e
 made, so the next run finishes what a crash cut short.
 """
 
+from array import array
 from collections import Counter
 
 import msgspec
 
-from upswell.storage.delta import DataFile, Lake
+from batch_layer.tables import DERIVED, RUNS
+from upswell.core.moderation import Rules
+from upswell.storage.delta import APPLICATION, DataFile, Lake
 from upswell.storage.files import read_file, replace_file
 from upswell.storage.packing import pack, unpack
 
@@ -36,8 +39,11 @@ class Ledger(msgspec.Struct):
 
     offsets: dict[tuple[str, str], int] = {}  # (log, partition) → the next message to take in
     read_until: int = 0  # every message received before this time has been taken in
+    messages: int = 0
     outcomes: dict[str, int] = {}  # those that no later message can change
     hours: dict[int, Hour] = {}  # by the hour's start
+
+    authors: list[int] = []  # the smallest hashes, from which their number is estimated
 
     # What the counts follow, once nothing is stale.
     zone: str = "UTC"
@@ -48,6 +54,17 @@ class Ledger(msgspec.Struct):
     stale_days: set[int] = set()  # days since 1970, in `zone`
     unreported_days: set[int] = set()  # counted, but Cassandra has older reports or none
     days: dict[int, int] = {}  # each day that has been counted → the `sequence` of its last count
+    version: int = 0  # the last that was published
+    views_stale: bool = True
+    baselines_cutoff: int = 0  # 0: they are stale, or there are none
+    vacuumed_at: int = 0
+
+    def rules(self) -> Rules:
+        return Rules(
+            banned=array("Q", self.banned),
+            aliases={tag: target for tag, (target, _) in self.aliases.items()},
+            alias_names=dict(self.aliases.values()),
+        )
 
     def accounts(self) -> dict[str, int]:
         """Every message that has been taken in, by what became of it."""
@@ -67,3 +84,39 @@ def load_ledger(lake: Lake) -> Ledger:
 def save_ledger(lake: Lake, ledger: Ledger) -> None:
     system, root = lake.filesystem()
     replace_file(system, f"{root}/ledger", pack(ledger))
+
+
+def commit(lake: Lake, ledger: Ledger) -> None:
+    """Saves the ledger, and then makes its pending changes."""
+    ledger.sequence += 1
+    save_ledger(lake, ledger)
+    _make_changes(lake, ledger)
+
+
+def recover(lake: Lake, recount: bool = False) -> Ledger:
+    """Finishes the last commit. Starts over from the archive if asked to, or if a table has been lost."""
+    ledger, opened = load_ledger(lake), {table.name: lake.open(table) for table in DERIVED}
+    ids = {name: table.metadata().id for name, table in opened.items()}
+    if ids == ledger.tables and not recount:
+        _make_changes(lake, ledger)
+        return ledger
+    files = {table.name: lake.files(table) for table in DERIVED}
+    fresh = Ledger(
+        sequence=max(
+            ledger.sequence, *(table.transaction_version(APPLICATION) or 0 for table in opened.values())
+        ),
+        pending={name: Change(removed=held) for name, held in files.items()},
+        tables=ids,
+        read_until=ledger.read_until,
+        unreported_days=ledger.unreported_days | ledger.days.keys(),
+        version=ledger.version,
+    )
+    commit(lake, fresh)
+    return fresh
+
+
+def _make_changes(lake: Lake, ledger: Ledger) -> None:
+    for table in (*DERIVED, RUNS):
+        change = ledger.pending.pop(table.name, None)
+        if change and (change.added or change.removed):
+            lake.commit(table, change.added, change.removed, ledger.sequence, change.data_change)

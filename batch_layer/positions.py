@@ -15,6 +15,9 @@ from upswell.storage import kafka
 from upswell.storage.delta import Lake
 
 
+ARCHIVE_LOCK = "archive"
+
+
 class Position(NamedTuple):
     offset: int  # of the next message
     time: int  # receipt of the message before it, or when the archive began at this offset
@@ -39,6 +42,11 @@ class Archived:
         )
         rows = pl.concat([begun, read]).filter(pl.col("log").eq_missing(log)).sort("offset", "archived")
         return {int(partition): Position(*position) for _, partition, *position in rows.iter_rows()}
+
+    def read_until(self) -> int:
+        """Without asking Kafka: each partition of the newest logs has been archived up to this time."""
+        newest = self.starts.filter(pl.col("noted") == pl.col("noted").max().over("topic"))["log"].unique()
+        return min((at.time for log in newest for at in self.positions(log).values()), default=0)
 
     def gaps(self) -> list[tuple[int, int]]:
         return sorted(set(self.starts.select("gap_start", "gap_end").drop_nulls().iter_rows()))

@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from upswell.core.windows import WINDOWS
 from upswell.storage.delta import DAY, HASH, TIME, Table
 
 TEXT, NUMBER = pa.string(), pa.int64()
@@ -65,8 +66,25 @@ USES = Table(
 DELETED = Table("deleted", {"time": TIME, "post": NUMBER}, order="time")
 
 _COUNTS = {"scope": TEXT, "key": TEXT, "hashtag": TEXT, "count": NUMBER, "authors": NUMBER}
-HOURLY = Table("hourly_counts", {"hour": TIME, **_COUNTS}, order="hour")
+# Over the hour's twelve five-minute slots: the sum of squared counts, and the sum and the most of authors.
+SLOT_COLUMNS = ("slot_squares", "slot_authors", "slot_peak")
+HOURLY = Table(
+    "hourly_counts", {"hour": TIME, **_COUNTS, **dict.fromkeys(SLOT_COLUMNS, NUMBER)}, order="hour"
+)
 DAILY = Table("daily_counts", {"day": DAY, **_COUNTS}, order="day")
+
+_STATISTICS = [f"{name}_{window}" for name in ("mean", "spread", "swing") for window in WINDOWS]
+BASELINES = Table(
+    "baselines",
+    {
+        "cutoff": TIME,
+        "scope": TEXT,
+        "key": TEXT,
+        **dict.fromkeys([*_STATISTICS, "posts_per_author"], pa.float32()),
+        "curve": pa.list_(pa.float32()),
+    },
+    order="cutoff",
+)
 
 OUTCOMES = ("counted", "repeat", "taken_back", "delete", "search", "without_tags", "set_aside")
 RUNS = Table(
@@ -82,4 +100,5 @@ RUNS = Table(
     order="finished",
 )
 
+# Those whose changes go through the ledger.
 DERIVED = (SET_ASIDE, POST_IDS, USES, DELETED, HOURLY, DAILY)

@@ -3,13 +3,16 @@
 The table keeps all first copies and the rules apply as it is read, so a ban or an alias can be lifted.
 """
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
+from batch_layer.engine import Engine, bundles
 from batch_layer.tables import DELETED, USES
 from upswell.core.events import Messages
+from upswell.core.hashing import hashed
 from upswell.core.moderation import Rules, apply_rules
 from upswell.storage.delta import DataFile, Lake, overlapping
 
@@ -51,28 +54,23 @@ def standing(stored: pl.DataFrame, rules: Rules) -> pl.DataFrame:
     return rows.select(name for name in stored.columns if name != "deleted")
 
 
-def use_parts(lake: Lake, spans: Sequence[Span]) -> list[UsePart]:
+def use_parts(lake: Lake, spans: Sequence[Span], engine: Engine | None = None) -> list[UsePart]:
     """Tasks that together read these stretches of time, which are in order and apart."""
+    starts, ends = [start for start, _ in spans], [end for _, end in spans]
 
     def within(files: list[DataFile]) -> list[DataFile]:
-        return [file for file in files if any(file.high >= start and file.low < end for start, end in spans)]
+        return [file for file in files if bisect_right(starts, file.high) > bisect_right(ends, file.low)]
 
     deleted = within(lake.files(DELETED))
     return [
         UsePart(lake, files, overlapping(deleted, files[0].low, max(file.high for file in files)), spans)
-        for files in bundles(within(lake.files(USES)))
+        for files in (engine.bundles if engine else bundles)(within(lake.files(USES)), TASK_ROWS)
     ]
 
 
-def bundles(files: Sequence[DataFile], rows: int = TASK_ROWS) -> Iterator[list[DataFile]]:
-    """Neighbours, as many as make one task."""
-    bundle: list[DataFile] = []
-    size = 0
-    for file in files:
-        if bundle and size + file.rows > rows:
-            yield bundle
-            bundle, size = [], 0
-        bundle.append(file)
-        size += file.rows
-    if bundle:
-        yield bundle
+def tag_shard(shards: int) -> pl.Expr:
+    return (pl.col("tag") % shards).cast(pl.Int32)
+
+
+def scope_shard(shards: int) -> pl.Expr:
+    return (hashed(pl.col("scope")) % shards).cast(pl.Int32)

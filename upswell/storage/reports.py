@@ -24,6 +24,7 @@ class DailyReport(msgspec.Struct):
     total: int  # uses of all tags, listed or not
     ceiling: int  # no tag that is left out has a higher count
     counted_until: int = 0  # it holds every message received before this time
+    version: int = 0
 
     @property
     def complete(self) -> bool:
@@ -42,7 +43,8 @@ class DailyReport(msgspec.Struct):
 
 
 DAILY_REPORT = Shelf("reports", "daily", DailyReport)  # key: ISO date; part: scope
-DAILY_SCOPES = Shelf("reports", "daily_scopes", list[str])  # key: ISO date
+# A ban or a delete can leave a scope with nothing on a day. Its report is then older than the day's version.
+DAY_VERSION = Shelf("reports", "daily_version", int)  # key: ISO date
 REPORTED_UNTIL = Shelf("state", "reported_until", int)  # `counted_until` of every report
 
 
@@ -55,4 +57,6 @@ def daily_report(store: Store, day: date | str, scope: str) -> DailyReport | Non
     """None where the scope had no tagged post that day, or batch hasn't counted the day yet."""
     until = reported_until(store) or 0
     report = store.get(DAILY_REPORT, str(day), scope)
-    return report and msgspec.structs.replace(report, counted_until=max(until, report.counted_until))
+    if report is None or report.version < (store.get(DAY_VERSION, str(day)) or 0):
+        return None
+    return msgspec.structs.replace(report, counted_until=max(until, report.counted_until))

@@ -1,0 +1,195 @@
+"""Takes in new messages: parses them, drops repeats, and finds the hours that they touch.
+
+Messages are sharded by post id, so a post's copies and its delete meet in one task.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from urllib.parse import unquote
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from batch_layer.checks import require
+from batch_layer.engine import Engine, Frames, Parcel, by_shard
+from batch_layer.ledger import Change, Hour, Ledger
+from batch_layer.tables import DELETED, MESSAGES, POST_IDS, SET_ASIDE, USES
+from upswell.core.events import parse_messages
+from upswell.core.exact import standing
+from upswell.core.windows import HOUR
+from upswell.storage.delta import HIGHEST, LOWEST, DataFile, Lake, overlapping
+
+SHARD_MESSAGES = 750_000
+PARSED_AT_ONCE = 65_536
+AUTHOR_SAMPLE = 1_024
+
+
+@dataclass(frozen=True)
+class Unread:
+    """The messages of one archived file whose offsets are in [start, end)."""
+
+    path: str
+    rows: int  # at most
+    topic: str
+    log: str
+    partition: str
+    start: int
+    end: int
+
+
+@dataclass
+class Taken:
+    """What one shard made of its messages."""
+
+    read: int
+    outcomes: Counter[str]
+    hours: list[tuple[int, int, int]]  # hour, uses, posts
+    deleted_in: list[int]  # hours
+    authors: list[int]  # the smallest hashes
+    files: dict[str, list[DataFile]]
+
+
+def take_in(engine: Engine, lake: Lake, ledger: Ledger, unread: list[Unread]) -> set[int]:
+    """Notes the new files and totals in the ledger. Returns the hours whose counts they change."""
+    rows = sum(part.rows for part in unread)
+    shards = engine.shards(rows, SHARD_MESSAGES)
+    results = engine.exchange(
+        engine.bundles(unread, SHARD_MESSAGES),
+        partial(_scatter, lake, shards),
+        shards,
+        partial(_gather, lake, lake.files(POST_IDS), shards),
+    )
+    touched: set[int] = set()
+    outcomes = Counter(ledger.outcomes)
+    for taken in results:
+        outcomes.update(taken.outcomes)
+        for hour, uses, posts in taken.hours:
+            totals = ledger.hours.setdefault(hour, Hour())
+            totals.uses += uses
+            totals.posts += posts
+            touched.add(hour)
+        touched.update(taken.deleted_in)
+        ledger.authors = sorted({*ledger.authors, *taken.authors})[:AUTHOR_SAMPLE]
+        for table, files in taken.files.items():
+            ledger.pending.setdefault(table, Change()).added += files
+    ledger.outcomes = dict(outcomes)
+    ledger.messages += sum(taken.read for taken in results)
+    require("messages with an outcome", sum(ledger.accounts().values()), ledger.messages)
+    return touched & ledger.hours.keys()
+
+
+def read_messages(lake: Lake, part: Unread) -> Iterator[pl.DataFrame]:
+    """Offset, received and value, a bounded number at a time."""
+    system, root = lake.filesystem()
+    path = f"{root}/{MESSAGES.name}/{unquote(part.path)}"
+    with pq.ParquetFile(path, filesystem=system, binary_type=pa.binary_view()) as file:
+        for batch in file.iter_batches(
+            PARSED_AT_ONCE, columns=["offset", "received", "value"], use_threads=False
+        ):
+            rows = pl.DataFrame(batch).filter(pl.col("offset").is_between(part.start, part.end, "left"))
+            if rows.height:
+                yield rows.with_columns(pl.col("received").dt.epoch("ms"))
+
+
+def distinct_authors(ledger: Ledger) -> int:
+    """An estimate over all time, from how close to zero the smallest hashes lie."""
+    sample = ledger.authors
+    return len(sample) if len(sample) < AUTHOR_SAMPLE else (len(sample) - 1) * 2**64 // sample[-1]
+
+
+def _scatter(lake: Lake, shards: int, parts: list[Unread]) -> Iterator[Parcel]:
+    for part in parts:
+        for raw in read_messages(lake, part):
+            messages = parse_messages(raw["value"], raw["received"])
+            posts = messages.posts.hstack(raw.select("offset", "received")).with_columns(
+                pl.col("post").reinterpret(signed=True),
+                partition=pl.lit(int(part.partition), pl.Int32),
+                tags=np.bincount(messages.uses["row"].to_numpy(), minlength=raw.height).astype(np.int32),
+            )
+            shard = pl.Series((((posts["post"].to_numpy() >> 32) + 2**31) * shards >> 32).astype(np.int32))
+            uses = dict(by_shard(messages.uses.drop("row"), shard.gather(messages.uses["row"])))
+            valid = posts["reason"].is_null()
+            refused = posts.filter(~valid).select("received", "offset", "reason")
+            where = {name: pl.lit(getattr(part, name)) for name in ("topic", "log", "partition")}
+            yield (
+                int(raw["offset"][0]) // PARSED_AT_ONCE % shards,
+                {"read": pl.DataFrame({"rows": [raw.height]}), "refused": refused.with_columns(**where)},
+            )
+            kept = posts.drop("reason", "weight", "account_created").filter(valid)
+            no_uses = messages.uses.drop("row").clear()
+            for number, rows in by_shard(kept, shard.filter(valid)):
+                yield number, {"posts": rows, "uses": uses.get(number, no_uses)}
+
+
+def _gather(lake: Lake, index: list[DataFile], shards: int, shard: int, frames: Frames) -> Taken:
+    taken = Taken(0, Counter(), [], [], [], {})
+    if "read" in frames:
+        taken.read = int(frames["read"]["rows"].sum())
+        taken.outcomes["set_aside"] = frames["refused"].height
+        taken.files[SET_ASIDE.name] = lake.write(SET_ASIDE, frames["refused"])
+    if "posts" not in frames:
+        return taken
+
+    # From here on a post's uses are found by `start` and `tags`.
+    posts = frames["posts"].with_columns(start=pl.col("tags").cast(pl.Int64).cum_sum() - pl.col("tags"))
+    order = np.lexsort([posts[name].to_numpy() for name in ("offset", "partition", "received")])
+    ids, deletes = posts["post"].to_numpy()[order], (posts["kind"] == "delete").to_numpy()[order]
+    known = _known(lake, index, ids)
+    known_posts, known_deletes = known.drop_nulls("time"), known.filter(pl.col("time").is_null())
+    copies = order[~deletes][standing(ids[~deletes], np.zeros(int((~deletes).sum()), bool))]
+    copies = copies[np.argsort(posts["time"].to_numpy()[copies], kind="stable")]
+    firsts = posts[copies].filter(~_among(known_posts))
+    new_deletes = pl.DataFrame({"post": np.unique(ids[deletes])}).filter(~_among(known_deletes))
+
+    new_ids = firsts.select("post", "time")
+    deleted = pl.concat(
+        [new_ids.filter(_among(new_deletes) | _among(known_deletes)), known_posts.filter(_among(new_deletes))]
+    )
+    new_ids = pl.concat([new_ids, new_deletes], how="diagonal")
+    taken.files[POST_IDS.name] = lake.write(POST_IDS, new_ids[np.argsort(new_ids["post"].to_numpy())])
+    taken.files[DELETED.name] = lake.write(DELETED, deleted.sort("time"))
+    taken.files[USES.name] = lake.write(USES, _uses(firsts, frames["uses"]))
+
+    hour, search, tagged = pl.col("time") // HOUR * HOUR, pl.col("kind") == "search", pl.col("tags") > 0
+    taken.hours = firsts.filter(tagged).group_by(hour).agg(pl.col("tags").sum(), (~search).sum()).rows()
+    taken.deleted_in = deleted.select(hour.unique())["time"].to_list()
+    taken.authors = firsts["author"].filter(firsts["has_author"]).unique().bottom_k(AUTHOR_SAMPLE).to_list()
+    taken.outcomes.update(
+        firsts.select(search=search.sum(), without_tags=(~search & ~tagged).sum()).row(0, named=True),
+        delete=int(deletes.sum()),
+        repeat=int((~deletes).sum()) - firsts.height,
+    )
+    return taken
+
+
+def _among(rows: pl.DataFrame) -> pl.Expr:
+    return pl.col("post").is_in(rows["post"].implode())
+
+
+def _known(lake: Lake, index: list[DataFile], ids: np.ndarray) -> pl.DataFrame:
+    """The rows of `post_ids` for these ids. This alone reads the history: 8 bytes a post, at most."""
+    found = [lake.read(POST_IDS, [])]
+    wanted = np.unique(ids, sorted=False) if index else ids[:0]
+    wanted.sort()
+    low, high = (int(wanted[0]), int(wanted[-1])) if len(wanted) else (HIGHEST, LOWEST)
+    for file in overlapping(index, low, high):
+        held = lake.read(POST_IDS, [file], low, high, ["post"])["post"].to_numpy()
+        if not len(held):
+            continue
+        near = wanted[np.searchsorted(wanted, held[0]) : np.searchsorted(wanted, held[-1], "right")]
+        if len(hits := near[held[np.searchsorted(held, near)] == near]):
+            chosen = pl.col("post").is_in(pl.Series(hits).implode())
+            found.append(lake.read(POST_IDS, [file], int(hits[0]), int(hits[-1]), where=chosen))
+    return pl.concat(found)
+
+
+def _uses(firsts: pl.DataFrame, uses: pl.DataFrame) -> pl.DataFrame:
+    sizes = firsts["tags"].to_numpy()
+    post = np.repeat(np.arange(firsts.height, dtype=np.uint32), sizes)
+    rows = (firsts["start"].to_numpy() - (np.cumsum(sizes) - sizes))[post] + np.arange(len(post))
+    about = firsts.with_columns(search=pl.col("kind") == "search")
+    return about.select(name for name in USES.columns if name not in uses.columns)[post].hstack(uses[rows])

@@ -1,0 +1,109 @@
+"""Writes a new version of the views, and then publishes it in one row."""
+
+import time
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from batch_layer.baselines import publish_baselines
+from batch_layer.ledger import Ledger
+from batch_layer.recent import HOURS, publish_recent
+from batch_layer.tables import OUTCOMES, RUNS, USES
+from batch_layer.versions import expire, versions
+from upswell.core.decisions import Decision, standing
+from upswell.core.hashing import hash_texts
+from upswell.core.scopes import GLOBAL
+from upswell.core.views import BatchState
+from upswell.core.windows import HOUR, MINUTE, ONE_DAY, SECOND
+from upswell.storage.baselines import BASELINE, drop_known_authors
+from upswell.storage.cassandra import Store
+from upswell.storage.shelves import BATCH_STATE, HEARTBEAT, LIVE_SERIES, RECENT_HOURS, view_key
+
+if TYPE_CHECKING:
+    from batch_layer.run import Run
+
+BASELINES_LAST = 6 * HOUR
+COMPARED_TAGS = 100
+LIVE_WAIT_SECONDS = 10
+
+
+def baselines_due(ledger: Ledger, state: BatchState | None, cutoff: int) -> bool:
+    return cutoff - ledger.baselines_cutoff >= (BASELINES_LAST if state and state.baselines else HOUR)
+
+
+def publish_views(
+    run: "Run",
+    version: int,
+    cutoff: int,
+    gaps: list[tuple[int, int]],
+    decisions: list[Decision],
+    baselines: bool,
+) -> None:
+    ledger, store = run.ledger, run.store
+    before = store.get(BATCH_STATE)
+    baselines_version = before.baselines if before else 0
+    if baselines:
+        made = publish_baselines(run.engine, run.settings, ledger, version, cutoff, gaps)
+        baselines_version, ledger.baselines_cutoff = version if made else 0, cutoff
+    bans = [decision for decision in standing(decisions).values() if decision.action == "ban"]
+    banned_at = dict(zip(hash_texts([ban.subject for ban in bans]), (ban.at for ban in bans), strict=True))
+    taken_back = publish_recent(run.engine, run.settings, ledger, version, cutoff, banned_at)
+    accounts = dict.fromkeys(OUTCOMES, 0) | ledger.accounts()
+    state = BatchState(
+        version=version,
+        cutoff=cutoff,
+        finished_at=time.time_ns() // 1_000_000,
+        first_post_at=min((file.low for file in run.lake.files(USES)), default=None),
+        messages=accounts,
+        gaps=gaps,
+        taken_back=taken_back,
+        live_error=live_error(store, version),
+        baselines=baselines_version,
+    )
+    run.lock.confirm()
+    store.put(BATCH_STATE, state)
+
+    record = {
+        "finished": state.finished_at,
+        "version": version,
+        "cutoff": cutoff,
+        "live_error": state.live_error,
+    }
+    run.lake.append(RUNS, pl.DataFrame([record | accounts | {"seconds": time.monotonic() - run.started}]))
+    # A request may have read the row before this one a moment ago, so that version stays too.
+    published = [state, before or state]
+    expire(store, RECENT_HOURS, {one.version for one in published})
+    kept = {one.baselines for one in published}
+    for old in versions(store, BASELINE) - kept:
+        drop_known_authors(store, old)
+    expire(store, BASELINE, kept)
+
+
+def live_error(store: Store, version: int) -> float | None:
+    """The mean relative error of the live counts of the leading tags, over the hours that both layers hold."""
+    heartbeat, exact = store.get(HEARTBEAT), store.get(RECENT_HOURS, view_key(version, GLOBAL))
+    live = heartbeat and store.get(LIVE_SERIES, view_key(heartbeat.generation, GLOBAL))
+    if not live or not exact:
+        return None
+    first = (ONE_DAY.start(live.computed_at) - exact.start) // HOUR
+    shared = min(HOURS - first, live.hours.shape[1] - 1)
+    if first < 0 or shared <= 0:
+        return None
+    counts = exact.counts[:, first : first + shared].sum(axis=1)
+    leaders = [row for row in np.argsort(-counts, kind="stable")[:COMPARED_TAGS] if counts[row]]
+    seen = dict(zip(live.tags.tolist(), live.hours[:, :shared].sum(axis=1).tolist(), strict=True))
+    errors = [abs(seen.get(int(exact.tags[row]), 0) / counts[row] - 1) for row in leaders]
+    return float(np.mean(errors)) if errors else None
+
+
+def wait_until_live(store: Store) -> None:
+    """Gives the stream and the API time to take up the cutoff, so that they show it when the run ends."""
+    state, deadline = store.get(BATCH_STATE), time.monotonic() + LIVE_WAIT_SECONDS
+    while state and (heartbeat := store.get(HEARTBEAT)) and time.monotonic() < deadline:
+        if time.time() * SECOND - heartbeat.computed_at > MINUTE:
+            break
+        if heartbeat.cutoff == state.cutoff:
+            time.sleep(1)
+            break
+        time.sleep(0.2)

@@ -1,0 +1,200 @@
+"""Publishes each scope's exact hours before the cutoff, which the API merges with the live counts."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from batch_layer.engine import Engine, Frames, Parcel, by_shard
+from batch_layer.ledger import Ledger
+from batch_layer.tally import Cells, Tally
+from batch_layer.uses import UsePart, scope_shard, standing, tag_shard, use_parts
+from batch_layer.versions import note_scopes
+from upswell.core.moderation import Rules
+from upswell.core.signals import author_hash
+from upswell.core.views import BATCH_AUTHOR_HASHES, RecentHours
+from upswell.core.windows import DAY, HOUR, SECOND
+from upswell.settings import Settings
+from upswell.storage.cassandra import Store
+from upswell.storage.delta import Lake
+from upswell.storage.shelves import RECENT_HOURS, view_key
+
+HOURS = 49
+TAGS = 2_000
+SHARD_USES = 1_000_000
+TAKEN_BACK_TAGS = 2_000
+# How long the speed layer may take to hear of a ban. Later posts of that author never reach its counts.
+BAN_DELAY = 5 * SECOND
+# A tag is kept for its best rank by any of these, as the 24h window may reach back to any hour of the day.
+REACHES = {"count_49": HOURS, "count_24": 24, "count_6": 6, "count_1": 1}
+MEASURES = (*REACHES, "authors_24")
+CELL = "scope", "tag"
+
+
+def publish_recent(
+    engine: Engine, settings: Settings, ledger: Ledger, version: int, cutoff: int, bans: dict[int, int]
+) -> dict[int, int]:
+    """Takes the time of each author's ban. Returns `BatchState.taken_back`."""
+    start = cutoff - HOURS * HOUR
+    uses = sum(hour.uses for time, hour in ledger.hours.items() if time >= start)
+    if not uses:
+        return {}
+    shards = engine.shards(uses, SHARD_USES)
+    banned = pl.DataFrame(
+        {"author": list(bans), "banned": list(bans.values())}, {"author": pl.UInt64, "banned": pl.Int64}
+    )
+    results = engine.exchange(
+        use_parts(Lake(settings), [(start, max(ledger.hours) + HOUR)], engine),
+        partial(_scatter, ledger.rules(), banned, cutoff, shards),
+        shards,
+        partial(_gather, settings, version, start),
+        relay=partial(_by_tag, cutoff, shards),
+    )
+    largest = sorted((row for rows in results for row in rows), reverse=True)[:TAKEN_BACK_TAGS]
+    return {tag: last for _, tag, last in largest}
+
+
+def _scatter(rules: Rules, banned: pl.DataFrame, cutoff: int, shards: int, part: UsePart) -> Iterator[Parcel]:
+    stored = part.stored()
+    # What the live counts still hold, though it no longer stands.
+    gone = stored.filter(pl.col("time") >= cutoff - DAY, ~pl.col("search"))
+    gone = gone.filter(pl.col("deleted") | pl.col("author").is_in(banned["author"].implode()))
+    gone = gone.join(banned, "author", "left", maintain_order="left")
+    gone = gone.filter((pl.col("time") <= pl.col("banned") + BAN_DELAY).fill_null(True))
+    gone = standing(
+        gone.with_columns(deleted=False), Rules(aliases=rules.aliases, alias_names=rules.alias_names)
+    )
+    frames = {"uses": standing(stored, rules).drop("post", "first"), "gone": gone.select("tag", "time")}
+    for name, rows in frames.items():
+        for shard, frame in by_shard(rows, tag_shard(shards)):
+            yield shard, {name: frame}
+
+
+def _by_tag(cutoff: int, shards: int, shard: int, frames: Frames) -> Iterator[Parcel]:
+    uses = frames.get("uses")
+    if "gone" in frames:
+        yield shard, {"taken_back": _mostly_gone(frames["gone"], uses, cutoff)}
+    if uses is None or (uses := uses.filter(pl.col("time") < cutoff)).is_empty():
+        return
+    tally = Tally(uses)
+    hour = (HOURS + (uses["time"].to_numpy() - cutoff) // HOUR).astype(np.uint8)
+    # Tags are spread evenly over the shards, so each offers its share of the leaders, and as many again.
+    offered = min(TAGS, 2 * TAGS // shards + 100)
+    for cells in tally.cells(np.zeros(uses.height, np.int8), hour, named_from=HOURS - 24):
+        for name, rows in _offer(cells, tally.authors, offered).items():
+            for number, frame in by_shard(rows, scope_shard(shards)):
+                yield number, {name: frame}
+
+
+def _mostly_gone(gone: pl.DataFrame, uses: pl.DataFrame | None, cutoff: int) -> pl.DataFrame:
+    tags = gone.group_by("tag").agg(gone=pl.len(), last=pl.col("time").max())
+    if uses is not None:
+        left = uses.filter(
+            pl.col("time") >= cutoff - DAY, ~pl.col("search"), pl.col("tag").is_in(tags["tag"].implode())
+        )
+        tags = tags.join(left.group_by("tag").len(), "tag", "left")
+        tags = tags.filter(pl.col("gone") > pl.col("len").fill_null(0))
+    return tags.select("gone", "tag", "last").top_k(TAKEN_BACK_TAGS, by="gone")
+
+
+def _offer(cells: Cells, authors: np.ndarray, offered: int) -> Frames:
+    """The leaders with their hours and authors, and for each scope and hour what the others add up to."""
+    size = cells.table.height
+    last_use = np.append(cells.new_author[1:], True)
+    chosen = {name: cells.slot >= HOURS - reach for name, reach in REACHES.items()}
+    chosen["authors_24"] = chosen["count_24"] & last_use
+    table = cells.table.select(*CELL, "key", "hashtag").with_columns(
+        **{name: np.bincount(cells.cell[rows], minlength=size) for name, rows in chosen.items()}
+    )
+    leads = table.select(_leads(offered)).to_series()
+
+    keys = np.sort((cells.cell << 6 | cells.slot) << 1 | last_use)
+    ends = np.flatnonzero(np.append(keys[1:] >> 1 != keys[:-1] >> 1, True))
+    cell = (keys[ends] >> 7).astype(np.uint32)
+    hours = table.select(CELL)[cell].with_columns(
+        hour=(keys[ends] >> 1 & 63).astype(np.uint8),
+        count=np.diff(ends, prepend=-1),
+        last_seen=np.diff(np.cumsum(keys & 1)[ends], prepend=0),
+        leads=leads.gather(cell),
+    )
+    scopes = cells.table.group_by("scope").agg(pairs=pl.col("authors").sum())
+    small = scopes["scope"].filter(scopes["pairs"] <= BATCH_AUTHOR_HASHES)
+    rows = np.flatnonzero(last_use & (leads & table["scope"].is_in(small.implode())).to_numpy()[cells.cell])
+    pairs = table.select(CELL)[cells.cell[rows]].with_columns(
+        author=authors[cells.author[rows]], hour=cells.slot[rows]
+    )
+    return {
+        "leaders": table.filter(leads),
+        "hours": hours.filter("leads").drop("leads"),
+        "sums": hours.group_by("scope", "hour").agg(
+            total=pl.col("count").sum(), ceiling=(pl.col("count") * ~pl.col("leads")).max()
+        ),
+        "scopes": scopes,
+        "pairs": pairs.with_columns(author_hash(pl.col("author"))),
+    }
+
+
+def _leads(kept: int) -> pl.Expr:
+    ranks = (
+        pl.when(pl.col(name) > 0).then(pl.col(name).rank("ordinal", descending=True).over("scope"))
+        for name in MEASURES
+    )
+    return pl.min_horizontal(ranks).rank("ordinal").over("scope") <= kept
+
+
+def _gather(
+    settings: Settings, version: int, start: int, shard: int, frames: Frames
+) -> list[tuple[int, int, int]]:
+    taken_back = frames.pop("taken_back").rows() if "taken_back" in frames else []
+    if not frames:
+        return taken_back
+    # In order of key first, so that ties at the edge are cut as the lists order them.
+    leaders = frames["leaders"].sort("key").filter(_leads(TAGS)).sort("tag").select(*CELL, "hashtag")
+    rows = leaders.select(*CELL, row=pl.int_range(pl.len(), dtype=pl.UInt32).over("scope"))
+    hours = frames["hours"].join(rows, CELL, "left")
+    cut = hours.filter(pl.col("row").is_null()).select("scope", "hour", ceiling="count")
+    sums = pl.concat([frames["sums"], cut], how="diagonal").group_by("scope", "hour")
+    pairs = frames["pairs"].join(rows, CELL) if "pairs" in frames else None
+    sizes = dict(frames["scopes"].group_by("scope").sum().iter_rows())
+    by_scope = [
+        {} if frame is None else frame.partition_by("scope", as_dict=True)
+        for frame in (leaders, hours.drop_nulls("row"), sums.agg(pl.sum("total"), pl.max("ceiling")), pairs)
+    ]
+    with Store(settings) as store:
+        note_scopes(store, RECENT_HOURS, version, shard, list(sizes))
+        views = (
+            (view_key(version, scope), "", _view(start, size, *(frames.get((scope,)) for frames in by_scope)))
+            for scope, size in sizes.items()
+        )
+        store.put_many(RECENT_HOURS, views)
+    return taken_back
+
+
+def _view(
+    start: int,
+    size: int,
+    leaders: pl.DataFrame,
+    hours: pl.DataFrame,
+    sums: pl.DataFrame,
+    pairs: pl.DataFrame | None,
+) -> RecentHours:
+    def spread(rows: pl.DataFrame, column: str, *axes: str) -> np.ndarray:
+        shape = (leaders.height, HOURS)[-len(axes) :]
+        values = np.zeros(shape, np.int64 if len(axes) == 1 else np.int32)
+        values[tuple(rows[axis].to_numpy() for axis in axes)] = rows[column].to_numpy()
+        return values
+
+    small = pairs if size <= BATCH_AUTHOR_HASHES else None
+    return RecentHours(
+        start=start,
+        tags=leaders["tag"].to_numpy(),
+        names=leaders["hashtag"].to_list(),
+        counts=spread(hours, "count", "row", "hour"),
+        last_seen=spread(hours, "last_seen", "row", "hour"),
+        ceilings=spread(sums, "ceiling", "hour"),
+        totals=spread(sums, "total", "hour"),
+        author_rows=None if small is None else small["row"].to_numpy(),
+        author_hashes=None if small is None else small["author"].to_numpy(),
+        author_hours=None if small is None else small["hour"].to_numpy(),
+    )
