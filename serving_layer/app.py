@@ -9,7 +9,7 @@ from serving_layer import admin, dashboard, openapi
 from serving_layer.backend import Backend
 from serving_layer.front import Front
 from serving_layer.problems import handle_problems
-from serving_layer.routes import events, operations, reports, trends
+from serving_layer.routes import events, mastodon, operations, reports, trends
 from upswell.settings import Settings
 
 DESCRIPTION = """
@@ -36,7 +36,7 @@ def create_app(settings: Settings) -> Front:
     app.state.backend = backend
     handle_problems(app)
     # Routes are tried in order, and events are the busiest that are routed at all.
-    for module in (events, trends, reports, operations):
+    for module in (events, trends, reports, mastodon, operations):
         app.include_router(module.router, default_response_class=Response)
     app.include_router(admin.router)
     dashboard.mount(app)

@@ -86,10 +86,9 @@ def answers(
     return responses | {code: _error(code) for code in others if code != 304}
 
 
-def event_body(media_type: str, schema: dict, example: object) -> dict[str, Any]:
-    return {
-        "requestBody": {"required": True, "content": {media_type: {"schema": schema, "example": example}}}
-    }
+def request_body(content: dict[str, Any]) -> dict[str, Any]:
+    """For a route that reads the bytes itself."""
+    return {"requestBody": {"required": True, "content": content}}
 
 
 def complete(app: FastAPI) -> None:

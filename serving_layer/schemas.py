@@ -116,6 +116,13 @@ class MastodonTag(Camel):
     history: list[MastodonDay]
 
 
+class MastodonInstance(Camel):
+    """As much of Mastodon's Instance entity as a client needs."""
+
+    title: str
+    version: str
+
+
 class StreamStatus(Camel):
     """The speed layer. Its totals start again when its state is rebuilt."""
 

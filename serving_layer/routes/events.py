@@ -11,7 +11,7 @@ from fastapi import APIRouter, Request, Response
 
 from serving_layer import examples
 from serving_layer.intake import Intake
-from serving_layer.openapi import answers, event_body
+from serving_layer.openapi import answers, request_body
 from serving_layer.problems import Problem, too_large
 from serving_layer.schemas import Accepted, BulkResult, Rejection
 from upswell.core.decoding import FIELDS
@@ -20,6 +20,9 @@ from upswell.core.limits import MAX_EVENT_BYTES, MAX_REQUEST_BYTES
 MOST_LINES = 500_000
 UPLOAD_SECONDS = 120
 ACCEPTED = msgspec.json.encode(Accepted("accepted"))
+ONE_EVENT = {"schema": {"$ref": "#/components/schemas/Event"}, "example": examples.EVENT}
+# Any type is read. Few generators of clients know the first, so plain text is named too.
+LINES, EXAMPLE_LINES = {"schema": {"type": "string"}}, {"example": examples.EVENT_LINES}
 
 router = APIRouter(prefix="/api/v1/events/hashtags", tags=["Events"])
 
@@ -29,7 +32,7 @@ router = APIRouter(prefix="/api/v1/events/hashtags", tags=["Events"])
     summary="Send one event",
     status_code=202,
     responses=answers(Accepted("accepted"), 400, 413, 415, 422, 503, status=202),
-    openapi_extra=event_body("application/json", {"$ref": "#/components/schemas/Event"}, examples.EVENT),
+    openapi_extra=request_body({"application/json": ONE_EVENT}),
 )
 async def send_event(request: Request) -> Response:
     """Answers once Kafka has the event. After a 503, send it again: repeats of a `postId` count once."""
@@ -46,9 +49,7 @@ async def send_event(request: Request) -> Response:
     summary="Send many events",
     status_code=202,
     responses=answers(examples.BULK_RESULT, 400, 408, 413, 415, 503, status=202),
-    openapi_extra=event_body(
-        "application/x-ndjson", {"type": "string", "format": "binary"}, examples.EVENT_LINES
-    ),
+    openapi_extra=request_body({"application/x-ndjson": LINES, "text/plain": LINES | EXAMPLE_LINES}),
 )
 async def send_events(request: Request) -> Response:
     """Takes JSON Lines, an event to a line, and answers once Kafka has all the valid ones.

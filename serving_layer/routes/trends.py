@@ -10,7 +10,6 @@ from msgspec.structs import asdict
 from serving_layer import examples
 from serving_layer.backend import Backed
 from serving_layer.lists import merged_list
-from serving_layer.mastodon import mastodon_tags
 from serving_layer.openapi import answers
 from serving_layer.parameters import K, Kind, Where, WindowName
 from serving_layer.problems import Problem
@@ -25,7 +24,6 @@ from upswell.core.scopes import GLOBAL, LANGUAGE, REGION, SEARCH
 from upswell.core.tags import SIGNS, SPACES
 from upswell.core.windows import WINDOWS
 
-MASTODON_LIMIT = 20
 USUAL = (304, 422, 503)
 Tag = Annotated[
     str,
@@ -121,19 +119,3 @@ async def get_suggestions(
     """From the leading tags and searches of the last 24 hours. Blocked and held ones are left out."""
     build = partial(suggest, backend.views, where=where, typed=q, k=k)
     return await backend.cache.answer(request, (q, where, k), build)
-
-
-@router.get("/trends/tags", summary="Mastodon's trends call", responses=answers(examples.MASTODON, *USUAL))
-async def get_mastodon_trends(
-    request: Request,
-    backend: Backed,
-    where: Where,
-    limit: Annotated[int, Query(ge=1, description=f"More than {MASTODON_LIMIT} gives that many.")] = 10,
-    offset: Annotated[int, Query(ge=0, description="Trends to skip.")] = 0,
-) -> Response:
-    """The hour's trends, then the day's, for any Mastodon client."""
-    public_url = backend.settings.public_url
-    site, end = (public_url or str(request.base_url)).rstrip("/"), offset + min(limit, MASTODON_LIMIT)
-    build = partial(mastodon_tags, backend.views, where=where, page=slice(offset, end), site=site)
-    # Links made from one client's Host header must not be served to another.
-    return await backend.cache.answer(request, (where, offset, end, site), build, by_url=bool(public_url))

@@ -5,10 +5,13 @@ import sys
 
 import jsonschema_rs
 
+from serving_layer import examples
 from tests.support import wait_for
-from tests.support.api import ADMIN_TOKEN, INGEST_TOKEN, Stream, serving
+from tests.support.api import ADMIN_TOKEN, INGEST_TOKEN, Stream, now, serving
 from upswell.core.decoding import FIELDS
 from upswell.storage.cassandra import Store
+from upswell.storage.reports import REPORTED_UNTIL
+from upswell.storage.years import YEAR_REPORT
 
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"
@@ -45,6 +48,8 @@ def test_schemathesis_finds_no_fault(settings, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(config)
     with Store(settings, timeout=60) as store, serving(settings) as api:
         wait_for(lambda: api.get("/readyz").is_success)
+        store.put(YEAR_REPORT, examples.YEAR, "2024/global")
+        store.put(REPORTED_UNTIL, now())
         counts = {"WorldCup": 90, "world": 9, "<b>": 2}
         Stream(store).publish({"global": counts, "search:global": counts})
         options = (

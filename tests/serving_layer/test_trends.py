@@ -215,7 +215,7 @@ def test_mastodons_client_reads_our_trends(api, api_store, publish):
         "UTC", midnight - DAY, tag_hashes(["Tag0"]), ["Tag0"], np.array([12]), np.array([8]), 12, 0
     )
     api_store.put(DAILY_REPORT, earlier, iso(midnight - 2 * DAY)[:10], "global")
-    client = Mastodon(api_base_url=str(api.base_url), version_check_mode="none")
+    client = Mastodon(api_base_url=str(api.base_url))
     wait_for(lambda: client.trending_tags()[0].history[2].uses != "0")
     tags = client.trending_tags()
     assert [tag.name for tag in tags] == [f"Tag{n}" for n in range(10)]
