@@ -27,7 +27,11 @@ class Merged:
 
 
 def merge_views(
-    window: Window, heartbeat: Heartbeat, live: LiveView | None, state: BatchState | None, hours: RecentHours | None
+    window: Window,
+    heartbeat: Heartbeat,
+    live: LiveView | None,
+    state: BatchState | None,
+    hours: RecentHours | None,
 ) -> Merged:
     """`live` must have been read after `heartbeat`, and `hours` is of `state`'s version."""
     now = max(heartbeat.computed_at, live.computed_at if live else 0)
@@ -40,7 +44,9 @@ def merge_views(
         split = since.cutoff if since else None if live else heartbeat.cutoff
         if split and start < split <= state.cutoff <= start + 2 * ONE_DAY.length:
             cutoff = split
-            candidates = _join(candidates, since, hours, start, split, state.cutoff, live.computed_at if live else now)
+            candidates = _join(
+                candidates, since, hours, start, split, state.cutoff, live.computed_at if live else now
+            )
             gaps = [gap for gap in gaps if gap[1] > split] + [gap for gap in state.gaps if gap[0] < split]
     faded = decay(now - live.computed_at) if live else 1
     candidates = replace(candidates, decayed=candidates.decayed.astype(np.float64) * faded)
@@ -48,11 +54,19 @@ def merge_views(
 
 
 def _join(
-    day: Candidates, since: SinceCutoff | None, hours: RecentHours | None, start: int, split: int, cutoff: int, now: int
+    day: Candidates,
+    since: SinceCutoff | None,
+    hours: RecentHours | None,
+    start: int,
+    split: int,
+    cutoff: int,
+    now: int,
 ) -> Candidates:
     since = since or SinceCutoff(split, _NONE, _NONE, _NONE, _NONE, np.empty(0), 0, 0, _NONE, _NONE)
     if hours is None:  # batch found no post in this scope
-        alone = {name: getattr(since, name) for name in ("low", "high", "authors", "decayed", "ceiling", "total")}
+        alone = {
+            name: getattr(since, name) for name in ("low", "high", "authors", "decayed", "ceiling", "total")
+        }
         return replace(day, **alone).take(np.flatnonzero(since.low))
 
     first, last = (start - hours.start) // HOUR, (split - hours.start) // HOUR
@@ -79,7 +93,9 @@ def _join(
     counts, ceiling = hours.counts[batch_rows], int(hours.ceilings[first:last].sum())
     low = of_batch(settled[batch_rows]) + of_speed(since.low)
     if split < cutoff:  # batch's authors reach past the split
-        authors = np.maximum(of_speed(day.authors), of_batch(hours.last_seen[batch_rows, first:last].sum(axis=1)))
+        authors = np.maximum(
+            of_speed(day.authors), of_batch(hours.last_seen[batch_rows, first:last].sum(axis=1))
+        )
     elif since.author_hashes is not None and hours.author_hashes is not None:
         authors = _united(since, hours, first, of_batch(batch_rows, -1))
     else:
@@ -109,7 +125,9 @@ def _join(
 def _united(since: SinceCutoff, hours: RecentHours, first: int, batch_rows: np.ndarray) -> np.ndarray:
     """Counts each row's distinct authors from both layers' hashes. `batch_rows` is -1 where batch has none."""
     assert since.author_rows is not None and since.author_hashes is not None
-    assert hours.author_rows is not None and hours.author_hashes is not None and hours.author_hours is not None
+    assert (
+        hours.author_rows is not None and hours.author_hashes is not None and hours.author_hours is not None
+    )
     row_of = np.full(len(hours.tags) + 1, -1, np.int64)
     row_of[batch_rows] = np.arange(len(batch_rows))
     rows = row_of[hours.author_rows]

@@ -1,0 +1,88 @@
+"""Chooses the tags that could lead any list of a scope. The API scores them, with the baselines."""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import polars as pl
+
+from speed_layer.ring import SETTLED, previous
+from upswell.core.scoring import velocity
+from upswell.core.summary.grouping import Grouping
+from upswell.core.summary.records import Detail
+from upswell.core.summary.selection import mark_best, thresholds
+from upswell.core.tags import tag_keys
+from upswell.core.windows import ONE_DAY, ONE_HOUR, WINDOWS
+
+LONGEST_LIST = 100
+LEADERS = 128  # the spare ones make up for what batch takes back
+SINCE_CUTOFF = "since cutoff"
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A grouping's rows, added up for each window, for the one before it, and for the parts of the day."""
+
+    grouping: Grouping
+    which: dict[str, list[int]]
+    sums: dict[str, np.ndarray]
+
+    @classmethod
+    def of(cls, grouping: Grouping, spans: dict[str, list[int]], now: int) -> "Tally":
+        day = ONE_DAY.name
+        which = spans | {SINCE_CUTOFF: spans[day], day: spans[SETTLED] + spans[day]}
+        sums = {name: grouping.sums(parts, now) for name, parts in which.items() if name != SETTLED}
+        return cls(grouping, which, sums)
+
+
+def choose(tally: Tally, blocked: frozenset[int]) -> dict[str, np.ndarray]:
+    """Each window's rows, in order of scope and then of key."""
+    grouping = tally.grouping
+    allowed = ~np.isin(grouping.tags, np.array(list(blocked), np.uint64))
+    rankings = {window: _rankings(tally, window) for window in WINDOWS}
+    # A small trend can hide in a day's total, and show in its last hour.
+    rankings[ONE_DAY.name] += [(tally.sums[SINCE_CUTOFF]["low"], LEADERS), rankings[ONE_HOUR.name][-1]]
+
+    # Ties go by tag, so all that tie for a last place stay in until their names are known.
+    shortlist = np.zeros(len(allowed), np.bool_)
+    for window, ranked in rankings.items():
+        rankings[window] = ranked = [(np.multiply(scores, allowed, dtype=float), n) for scores, n in ranked]
+        for scores, limit in ranked:
+            least = thresholds(grouping.offsets, scores, limit).clip(np.finfo(float).tiny)
+            shortlist |= scores >= grouping.per_row(least)
+    rows = np.flatnonzero(shortlist)
+    listed = grouping.take(rows)
+    names = listed.records(
+        tally.which[ONE_DAY.name] + tally.which[ONE_HOUR.name] + tally.which["5m"], Detail.NAME
+    )
+    order = pl.DataFrame({"scope": listed.per_row(listed.scopes), "key": tag_keys(names.names())})
+    rows = rows[order.select(pl.arg_sort_by("scope", "key")).to_series().to_numpy()]
+
+    chosen = {}
+    for window, ranked in rankings.items():
+        marks = np.zeros(len(rows), np.bool_)
+        for scores, limit in ranked:
+            mark_best(listed.offsets, scores[rows], limit, marks)
+        chosen[window] = rows[marks & allowed[rows] & (tally.sums[window]["low"][rows] > 0)]
+    return chosen
+
+
+def _rankings(tally: Tally, window: str) -> list[tuple[np.ndarray, int]]:
+    sums, grouping = tally.sums[window], tally.grouping
+    # What the tag would have at its share of the last two days, taking that share at its highest.
+    days = (ONE_DAY.name, previous(ONE_DAY.name))
+    parts = [part for day in days for part in tally.which[day]]
+    ceilings = sum((grouping.parts[part].ceilings for part in parts), np.zeros(len(grouping.scopes)))
+    most = grouping.per_row(ceilings) + sum(tally.sums[day]["excess"] for day in days)
+    usual = most * grouping.per_row(grouping.totals(tally.which[window]) / grouping.totals(parts).clip(1))
+    authors = sums["authors"]
+    return [
+        (sums["low"], LEADERS),
+        (authors, LEADERS),
+        (sums["decayed"], LONGEST_LIST),
+        (
+            velocity(SimpleNamespace(low=sums["low"], previous=tally.sums[previous(window)]["low"])),
+            LONGEST_LIST,
+        ),
+        ((authors > 1) * (authors - usual) / np.sqrt(usual + 1), LONGEST_LIST),
+    ]

@@ -1,0 +1,118 @@
+"""A shard's state on disk. Files never change, and are mapped, so a round reads and writes only what it touches.
+
+No Python worker owns a shard, and a round that fails leaves the state of the round before whole.
+"""
+
+import hashlib
+import mmap
+import secrets
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+
+import msgspec
+import numpy as np
+from pyarrow import fs
+
+from upswell.core.errors import UpswellError
+from upswell.core.summary.layout import Summary
+
+# Smaller pieces share one file a round.
+OWN_FILE = 256 * 1024
+
+
+class StateLost(UpswellError):
+    """The stream's state is damaged or gone. It can be rebuilt from Kafka."""
+
+
+class Piece(msgspec.Struct, array_like=True, dict=True):
+    """A summary or a run of post ids, and where it is stored. A new one has no file yet."""
+
+    size: int
+    file: str = ""
+    offset: int = 0
+
+
+class Pieces:
+    """One round's access to a shard's folder."""
+
+    def __init__(self, filesystem: fs.FileSystem, folder: str, sequence: int) -> None:
+        self._filesystem, self._folder, self._sequence = filesystem, folder, sequence
+        self._remote = not isinstance(filesystem, fs.LocalFileSystem)
+        # A remote shard is mapped from copies on this machine.
+        copies = Path(tempfile.gettempdir(), f"upswell-{hashlib.sha256(folder.encode()).hexdigest()[:16]}")
+        self._local = copies if self._remote else Path(folder)
+        self._local.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._mapped: dict[str, np.ndarray] = {}
+
+    @staticmethod
+    def new(value: Summary | np.ndarray) -> Piece:
+        piece = Piece(value.nbytes)
+        piece.__dict__["value"] = value
+        return piece
+
+    def summary(self, piece: Piece) -> Summary:
+        if "value" not in piece.__dict__:
+            piece.__dict__["value"] = Summary.read(self.read(piece))
+        return piece.__dict__["value"]
+
+    def run(self, piece: Piece) -> np.ndarray:
+        return self.read(piece).view(np.uint64) if piece.file else piece.__dict__["value"]
+
+    def read(self, piece: Piece) -> np.ndarray:
+        if piece.file not in self._mapped:
+            try:
+                with self._fetch(piece.file).open("rb") as file:
+                    # Private and writable, so that kernels are compiled for one kind of array.
+                    mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            except (FileNotFoundError, ValueError):
+                raise StateLost(f"{self._folder}/{piece.file} is missing or empty") from None
+            self._mapped[piece.file] = np.frombuffer(mapped, np.uint8)
+        data = self._mapped[piece.file][piece.offset : piece.offset + piece.size]
+        if len(data) < piece.size:
+            raise StateLost(f"{self._folder}/{piece.file} is cut short")
+        return data
+
+    def save(self, pieces: Iterable[Piece]) -> None:
+        """Gives the new ones their files."""
+        new = list({id(piece): piece for piece in pieces if not piece.file}.values())
+        small = [piece for piece in new if piece.size < OWN_FILE]
+        for together in filter(None, [small, *([piece] for piece in new if piece.size >= OWN_FILE)]):
+            name = f"{self._sequence}-{secrets.token_hex(6)}"
+            with ExitStack() as stack:
+                targets = [stack.enter_context((self._local / name).open("wb"))]
+                if self._remote:
+                    targets.append(stack.enter_context(self._filesystem.open_output_stream(self._path(name))))
+                for piece in together:
+                    piece.file, piece.offset, value = name, targets[0].tell(), piece.__dict__["value"]
+                    buffers = value.buffers() if isinstance(value, Summary) else [value.view(np.uint8)]
+                    for target in targets:
+                        for buffer in (*buffers, bytes(-piece.size % 8)):
+                            target.write(buffer)
+
+    def sweep(self, used: Iterable[Piece]) -> None:
+        """Deletes the files of earlier rounds that none of these pieces is in."""
+        keep = {piece.file for piece in used}
+
+        def unused(name: str) -> bool:
+            return name not in keep and int(name.partition("-")[0]) < self._sequence
+
+        if self._remote:
+            for found in self._filesystem.get_file_info(fs.FileSelector(self._folder, allow_not_found=True)):
+                if unused(found.base_name):
+                    self._filesystem.delete_file(found.path)
+        for path in self._local.iterdir():
+            if unused(path.name):
+                path.unlink(missing_ok=True)
+
+    def _fetch(self, name: str) -> Path:
+        path = self._local / name
+        if self._remote and not path.exists():
+            partial = path.with_suffix(f".{secrets.token_hex(4)}")
+            fs.copy_files(self._path(name), str(partial), self._filesystem, fs.LocalFileSystem())
+            partial.replace(path)
+        return path
+
+    def _path(self, name: str) -> str:
+        return f"{self._folder}/{name}"

@@ -1,0 +1,177 @@
+"""A shard's counts over time.
+
+New uses go to `fresh`. Each minute they settle into the rings of minutes and hours, and the spans that have
+moved are added up again. So a window is a few pieces at any moment: its span's, and the fresh ones within it.
+Each of these holds a stack of pieces that shrink towards the top, so that a large piece is seldom rewritten.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from speed_layer.pieces import Piece, Pieces
+from upswell.core.summary.layout import ENTRY, Summary
+from upswell.core.summary.merging import Size, merge
+from upswell.core.summary.uses import Places, Uses, by_bucket
+from upswell.core.windows import HOUR, MINUTE, ONE_DAY, ONE_HOUR, WINDOWS, floor
+
+FOR_EVER = 2**62
+# The 24h window is two spans: this one up to batch's cutoff, and the one of its own name from there on.
+SETTLED = "settled"
+GROWTH = 3  # a piece is at least this many times the size of those above it
+TINY = 32 * 1024
+FRESH_SUMMARIES = 48  # full ones' worth of bytes, after which fresh uses settle before the minute is over
+
+Stack = list[Piece]
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    bucket: int
+    counts_only: bool = False
+
+    def holds(self, bucket: int) -> bool:
+        return self.start <= bucket < self.end
+
+
+def previous(window: str) -> str:
+    return f"before {window}"
+
+
+def spans_at(now: int, cutoff: int | None) -> dict[str, Span]:
+    spans = {}
+    for name, window in WINDOWS.items():
+        spans[name] = Span(window.start(now), FOR_EVER, window.bucket)
+        spans[previous(name)] = Span(*window.previous(now), window.bucket, counts_only=True)
+    start = ONE_DAY.start(now)
+    split = max(start, min(cutoff or start, floor(now, HOUR)))
+    return spans | {SETTLED: Span(start, split, HOUR), ONE_DAY.name: Span(split, FOR_EVER, HOUR)}
+
+
+class RingState(msgspec.Struct):
+    spans: dict[str, Span] = {}
+    totals: dict[str, Stack] = {}  # by span
+    fresh: dict[int, Stack] = {}  # by the start of a minute, or of an hour if no minute is kept for it
+    minutes: dict[int, Stack] = {}
+    hours: dict[int, Stack] = {}
+
+    def pieces(self) -> Iterator[Piece]:
+        for stacks in (self.totals, self.fresh, self.minutes, self.hours):
+            for stack in stacks.values():
+                yield from stack
+
+
+class Ring:
+    def __init__(self, state: RingState, pieces: Pieces, size: Size) -> None:
+        self.state, self._pieces, self._size = state, pieces, size
+
+    def advance(self, now: int, cutoff: int | None) -> np.ndarray:
+        """Moves the windows. Returns the ids of the scopes with uses that entered or left one."""
+        state, spans = self.state, spans_at(now, cutoff)
+        waiting = sum(piece.size for stack in state.fresh.values() for piece in stack)
+        if spans == state.spans and waiting < FRESH_SUMMARIES * self._size.entries * ENTRY.itemsize:
+            return np.empty(0, np.uint64)
+        fresh = {bucket: self._compact(stack) for bucket, stack in state.fresh.items()}
+        self._settle(fresh, now)
+        crossed: list[Piece] = []
+        for name, span in spans.items():
+            ring, was = self._ring(span.bucket), state.spans.get(name, span._replace(start=0, end=0))
+            if span == was:
+                self._push(state.totals[name], _within(fresh, span), span.counts_only)
+            else:
+                state.totals[name] = self._compact(_within(ring, span), span.counts_only)
+                crossed += (piece for at in ring if span.holds(at) != was.holds(at) for piece in ring[at])
+        state.spans, state.fresh = spans, {}
+        self._expire(now)
+        return _scope_ids(self._summaries(crossed))
+
+    def add(self, uses: Uses, places: Places, counted: np.ndarray, now: int) -> np.ndarray:
+        """Adds the uses where `counted` is true. Returns the ids of their scopes."""
+        oldest, by_minute = ONE_DAY.previous(now)[0], ONE_HOUR.previous(now)[0]
+        starts = np.arange(oldest, now + 1, MINUTE)
+        starts, bucket_of_minute = np.unique(
+            np.where(starts < by_minute, starts - starts % HOUR, starts), return_inverse=True
+        )
+        buckets = bucket_of_minute.astype(np.int16).take((uses.times - oldest) // MINUTE, mode="clip")
+        buckets[~counted | (uses.times < oldest)] = -1
+        touched = [np.empty(0, np.uint64)]
+        for bucket, summary in by_bucket(uses, places, buckets, now):
+            # Single uses are sized by their entries, because all buckets share their records.
+            piece = Pieces.new(summary)
+            piece.size = 2 * summary.entries.nbytes
+            self._push(self.state.fresh.setdefault(int(starts[bucket]), []), [piece], always_merge=True)
+            touched.append(summary.scopes["id"])
+        return np.unique(np.concatenate(touched))
+
+    def by_span(self) -> tuple[list[Summary], dict[str, list[int]]]:
+        """Summaries, and which of them add up to each span."""
+        state = self.state
+        return self._indexed(
+            {name: state.totals[name] + _within(state.fresh, span) for name, span in state.spans.items()}
+        )
+
+    def by_bucket(self, now: int) -> tuple[list[Summary], dict[Span, list[int]]]:
+        """The same for each minute of the 1h window, and each hour of the 24h window."""
+        buckets = [
+            Span(start, start + window.bucket, window.bucket)
+            for window in (ONE_HOUR, ONE_DAY)
+            for start in range(window.start(now), now + 1, window.bucket)
+        ]
+        return self._indexed(
+            {at: self._ring(at.bucket).get(at.start, []) + _within(self.state.fresh, at) for at in buckets}
+        )
+
+    def _settle(self, fresh: dict[int, Stack], now: int) -> None:
+        for bucket, stack in fresh.items():
+            if bucket >= ONE_HOUR.previous(now)[0]:
+                self._push(self.state.minutes.setdefault(bucket, []), stack)
+        for hour in {floor(bucket, HOUR) for bucket in fresh}:
+            arrived = _within(fresh, Span(hour, hour + HOUR, HOUR))
+            self._push(self.state.hours.setdefault(hour, []), arrived)
+
+    def _expire(self, now: int) -> None:
+        for window in (ONE_HOUR, ONE_DAY):
+            ring, (oldest, start) = self._ring(window.bucket), window.previous(now)
+            for bucket, stack in list(ring.items()):
+                if bucket < oldest:
+                    del ring[bucket]
+                elif bucket < start and len(self._pieces.summary(stack[0]).records):
+                    ring[bucket] = self._compact(stack, counts_only=True)
+
+    def _push(self, stack: Stack, new: Stack, counts_only: bool = False, always_merge: bool = False) -> None:
+        if new:
+            new = list(new)
+            while stack and stack[-1].size < max(TINY, GROWTH * sum(piece.size for piece in new)):
+                new.insert(0, stack.pop())
+            stack += [self._merge(new, counts_only)] if always_merge else self._compact(new, counts_only)
+
+    def _compact(self, stack: Stack, counts_only: bool = False) -> Stack:
+        return [self._merge(stack, counts_only)] if len(stack) > 1 or (stack and counts_only) else list(stack)
+
+    def _merge(self, stack: Stack, counts_only: bool) -> Piece:
+        summaries = self._summaries(stack)
+        counts_only = counts_only or not all(len(summary.records) for summary in summaries)
+        return Pieces.new(merge(summaries, self._size, counts_only))
+
+    def _ring(self, bucket: int) -> dict[int, Stack]:
+        return self.state.minutes if bucket == MINUTE else self.state.hours
+
+    def _summaries(self, stack: Stack) -> list[Summary]:
+        return [self._pieces.summary(piece) for piece in stack]
+
+    def _indexed(self, stacks: dict) -> tuple[list[Summary], dict]:
+        pieces = {id(piece): piece for stack in stacks.values() for piece in stack}
+        index = {key: number for number, key in enumerate(pieces)}
+        which = {name: [index[id(piece)] for piece in stack] for name, stack in stacks.items()}
+        return self._summaries(list(pieces.values())), which
+
+
+def _within(buckets: dict[int, Stack], span: Span) -> Stack:
+    return [piece for bucket in sorted(buckets) if span.holds(bucket) for piece in buckets[bucket]]
+
+
+def _scope_ids(summaries: list[Summary]) -> np.ndarray:
+    return np.unique(np.concatenate([np.empty(0, np.uint64), *(one.scopes["id"] for one in summaries)]))

@@ -1,0 +1,125 @@
+"""Stage 2: one round on one shard of the scopes. It folds the packets in, and makes the views that changed.
+
+Every shard reads every packet, so that it finds repeats by itself and a round needs only one shuffle.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from speed_layer.packets import Packet, Place
+from speed_layer.pieces import Piece, Pieces, StateLost
+from speed_layer.registry import Registry, memberships
+from speed_layer.ring import SETTLED, Ring, RingState
+from speed_layer.rounds import Round
+from speed_layer.seen import Run, sift
+from speed_layer.views import live_series, live_views
+from upswell.core.summary.merging import Size
+from upswell.core.summary.records import single_records
+from upswell.core.summary.uses import Uses
+from upswell.core.views import LiveSeries, LiveView
+from upswell.core.windows import MINUTE, ONE_DAY
+from upswell.settings import Settings
+
+# Series cost a pass over all buckets, so a shard with more state than this makes them once a minute.
+SMALL_STATE = 8 * 1024 * 1024
+
+
+class Head(msgspec.Struct):
+    """Names every piece of a shard's state."""
+
+    ring: RingState = msgspec.field(default_factory=RingState)
+    seen: list[Run] = []
+    registry: Registry = msgspec.field(default_factory=Registry)
+    old_series: list[int] = []  # scopes whose series is older than their view
+
+    def pieces(self) -> Iterator[Piece]:
+        yield from self.ring.pieces()
+        yield from (run.ids for run in self.seen)
+
+
+@dataclass
+class Outcome:
+    head: Piece
+    registry: Registry
+    scopes: list[str] | None  # all of the shard's, if they changed
+    views: dict[str, LiveView]
+    series: dict[str, LiveSeries]
+    uses: int
+    repeats: int
+
+
+def run_round(
+    settings: Settings, round_: Round, shard: int, pieces: Pieces, last: Piece | None, packets: list[Packet]
+) -> Outcome:
+    head = _read_head(pieces, last) if last else Head()
+    pieces.sweep([*head.pieces(), *filter(None, [last])])
+    now, registry, spans = round_.now, head.registry, head.ring.spans
+    ring = Ring(head.ring, pieces, Size(settings.summary_size, settings.sketch_width))
+    changed = [ring.advance(now, round_.cutoff)]
+
+    known = list(registry.last_seen)
+    registry.expire(now)
+    places = list(dict.fromkeys(place for packet in packets for place in packet.place_names))
+    uses, counted, repeats = None, np.empty(0, np.bool_), 0
+    if packets:
+        first = sift(head.seen, pieces, packets, settings.repeat_minutes * MINUTE)
+        uses, counted = _uses(packets, places, first, now)
+        repeats = int(np.count_nonzero(~first))
+        # History and repeats claim no scope.
+        live = np.bincount(uses.places, counted & (uses.times >= ONE_DAY.previous(now)[0]), len(places))
+        registry.admit([places[index] for index in np.flatnonzero(live)], now, settings.max_scopes)
+    owned = registry.owned(shard, settings.shards)
+    if uses:
+        changed.append(ring.add(uses, memberships(places, owned), counted, now))
+
+    ids = np.array(list(owned.values()), np.uint64)
+    everything = round_.republish or spans.get(SETTLED) != head.ring.spans[SETTLED]
+    with_series = spans != head.ring.spans or sum(piece.size for piece in head.ring.pieces()) < SMALL_STATE
+    old_series = np.array(head.old_series, np.uint64)
+    due = everything | np.isin(ids, np.concatenate([*changed, old_series[: len(old_series) * with_series]]))
+    names = [name for name, is_due in zip(owned, due.tolist(), strict=True) if is_due]
+    views = live_views(ring, ids[due], now, round_.rules.blocked) if names else []
+    series = list(live_series(ring, ids[due], views, now)) if names and with_series else []
+    head.old_series = [] if with_series else np.union1d(old_series, ids[due]).tolist()
+
+    pieces.save(head.pieces())
+    saved = Pieces.new(np.frombuffer(msgspec.msgpack.encode(head), np.uint8))
+    pieces.save([saved])
+    return Outcome(
+        head=saved,
+        registry=registry,
+        scopes=list(owned) if everything or known != list(registry.last_seen) else None,
+        views=dict(zip(names, views, strict=True)),
+        series=dict(zip(names, series, strict=False)),
+        uses=int(np.count_nonzero(counted)),
+        repeats=repeats,
+    )
+
+
+def _read_head(pieces: Pieces, last: Piece) -> Head:
+    try:
+        return msgspec.msgpack.decode(pieces.read(last).data, type=Head)
+    except msgspec.DecodeError as error:
+        raise StateLost(f"{last.file} can't be read: {error}") from None
+
+
+def _uses(packets: list[Packet], places: list[Place], first: np.ndarray, now: int) -> tuple[Uses, np.ndarray]:
+    """All the packets' uses, and which of them count."""
+    index = {place: number for number, place in enumerate(places)}
+    columns: list[tuple[np.ndarray, ...]] = []
+    posts = words = 0
+    for packet in packets:
+        post = packet.posts
+        place = np.array([index[name] for name in packet.place_names], np.int32).take(packet.places)
+        records, starts = single_records(
+            packet.authors[post], packet.traits[post], packet.text_offsets, packet.text
+        )
+        # The brokers' clocks may be ahead of this one.
+        times = np.minimum(packet.times, now)[post]
+        columns.append((packet.tags, times, place[post], starts + words, records, first[posts:][post]))
+        posts, words = posts + len(packet.ids), words + len(records)
+    *arrays, counted = map(np.concatenate, zip(*columns, strict=True))
+    return Uses(*arrays), counted

@@ -1,0 +1,107 @@
+"""A shard's live views and series, for the scopes that changed."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from speed_layer.candidates import SINCE_CUTOFF, Tally, choose
+from speed_layer.ring import SETTLED, Ring, previous
+from upswell.core.candidates import Candidates
+from upswell.core.shapes import shapes
+from upswell.core.signals import SAMPLE
+from upswell.core.summary.grouping import Grouping, group
+from upswell.core.summary.kernel import offsets_of
+from upswell.core.summary.layout import ENTRY, NO_WORDS, Summary, scope_table
+from upswell.core.summary.records import Detail
+from upswell.core.views import LIVE_AUTHOR_HASHES, LiveSeries, LiveView, SinceCutoff
+from upswell.core.windows import MINUTE, ONE_DAY, WINDOWS
+
+
+def live_views(ring: Ring, scopes: np.ndarray, now: int, blocked: frozenset[int]) -> list[LiveView]:
+    """A view for each of the scopes, whose ids ascend."""
+    summaries, spans = ring.by_span()
+    tally = Tally.of(group(summaries, scopes), spans, now)
+    chosen = choose(tally, blocked)
+    groupings = {window: tally.grouping.take(rows) for window, rows in chosen.items()}
+    windows = {
+        window: list(_candidates(tally, window, chosen[window], groupings[window])) for window in WINDOWS
+    }
+    day, settled = ONE_DAY.name, ring.state.spans[SETTLED]
+    since: list = [None] * len(scopes)
+    if settled.end > settled.start:
+        since = list(_since_cutoff(tally, chosen[day], groupings[day], windows[day], settled.end))
+    return [
+        LiveView(now, {window: windows[window][scope] for window in WINDOWS}, since[scope])
+        for scope in range(len(scopes))
+    ]
+
+
+def _counts(
+    tally: Tally, span: str, rows: np.ndarray, grouping: Grouping
+) -> Iterator[tuple[slice, dict[str, np.ndarray | int]]]:
+    """Each scope's rows, with the fields that a window and its part since the cutoff have in common."""
+    which, kept = tally.which[span], np.zeros(len(tally.grouping.tags), np.bool_)
+    kept[rows] = True
+    sums = tally.sums[span].take(rows)
+    high = sums["high"] + grouping.unseen(which)
+    ceilings = tally.grouping.ceilings(which, tally.sums[span], kept).tolist()
+    totals = grouping.totals(which).tolist()
+    for scope, (start, stop) in enumerate(pairwise(grouping.offsets.tolist())):
+        own = slice(start, stop)
+        counts = {"low": sums["low"][own], "high": high[own], "decayed": sums["decayed"][own]}
+        yield own, counts | {"ceiling": ceilings[scope], "total": totals[scope]}
+
+
+def _candidates(tally: Tally, window: str, rows: np.ndarray, grouping: Grouping) -> Iterator[Candidates]:
+    records = grouping.records(tally.which[window], Detail.SAMPLE)
+    offsets, _, traits = records.sample()
+    names, shape = records.names().to_list(), shapes(offsets, traits)
+    before = tally.sums[previous(window)]["low"][rows]
+    for own, counts in _counts(tally, window, rows, grouping):
+        yield Candidates(
+            tags=grouping.tags[own],
+            names=names[own],
+            authors=np.minimum(records.authors[own], counts["low"]),
+            previous=before[own],
+            shape=shape[own],
+            **counts,  # type: ignore[arg-type]
+        )
+
+
+def _since_cutoff(
+    tally: Tally, rows: np.ndarray, grouping: Grouping, days: list[Candidates], cutoff: int
+) -> Iterator[SinceCutoff]:
+    records = grouping.records(tally.which[SINCE_CUTOFF], Detail.SAMPLE)
+    earlier = grouping.records(tally.which[SETTLED], Detail.SAMPLE).authors
+    offsets, hashes, _ = records.sample()
+    for day, (own, counts) in zip(days, _counts(tally, SINCE_CUTOFF, rows, grouping), strict=True):
+        authors = np.minimum(records.authors[own], counts["low"])
+        small = authors.max(initial=0) <= SAMPLE and authors.sum() <= LIVE_AUTHOR_HASHES
+        yield SinceCutoff(
+            cutoff=cutoff,
+            authors=authors,
+            new_authors=(day.authors - earlier[own]).clip(0, authors),
+            author_rows=np.repeat(np.arange(len(authors), dtype=np.uint16), authors) if small else None,
+            author_hashes=hashes[offsets[own.start] : offsets[own.stop]] if small else None,
+            **counts,  # type: ignore[arg-type]
+        )
+
+
+def live_series(ring: Ring, scopes: np.ndarray, views: list[LiveView], now: int) -> Iterator[LiveSeries]:
+    tags = [np.unique(np.concatenate([window.tags for window in view.windows.values()])) for view in views]
+    sizes = np.array([len(own) for own in tags], np.int64)
+    entries = np.zeros(sizes.sum(), ENTRY)
+    entries["tag"] = np.concatenate(tags)
+    wanted = Summary(
+        now, scope_table(scopes, sizes, sizes * 0, offsets_of(sizes)), entries, NO_WORDS, NO_WORDS
+    )
+    summaries, buckets = ring.by_bucket(now)
+    grouping = group([wanted, *summaries], scopes, closed=True)
+    counts = np.zeros((len(buckets), len(entries)), np.uint32)
+    for column, which in zip(counts, buckets.values(), strict=True):
+        if which:
+            column[:] = grouping.sums([1 + index for index in which], now)["low"]
+    minutes = sum(bucket.bucket == MINUTE for bucket in buckets)
+    for own, (start, stop) in zip(tags, pairwise(grouping.offsets.tolist()), strict=True):
+        yield LiveSeries(now, own, counts[:minutes, start:stop].T, counts[minutes:, start:stop].T)

@@ -1,0 +1,104 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from batch_layer.locks import Lock
+    from upswell.settings import Settings
+
+
+@click.command()
+@click.option("--rebuild", is_flag=True, help="Replay Kafka into fresh state. The API keeps answering.")
+def stream(rebuild: bool) -> None:
+    """Runs the speed layer and the archive alone, as deployed.
+
+    Where a stream is running already, --rebuild has that one replay, and returns when the new lists are
+    served.
+
+    \b
+    Examples:
+      UPSWELL_KAFKA_SERVERS=kafka:9092 UPSWELL_CASSANDRA_HOSTS=db:9042 upswell stream
+      upswell stream --rebuild
+    """
+    from batch_layer.locks import LEASE_SECONDS, claim_within, named_lock
+    from speed_layer.checkpoint import Checkpoint
+    from upswell.core.errors import UpswellError
+    from upswell.local.launcher import is_running
+    from upswell.settings import load_settings
+
+    settings = load_settings()
+    lock, checkpoint = named_lock(settings, "stream"), Checkpoint(settings)
+    if rebuild:
+        generation = checkpoint.start_generation()
+        if is_running(settings) or lock.taken():
+            return _await_rebuild(settings, generation)
+    # A bucket's lease outlives a holder that was killed.
+    if not claim_within(lock, LEASE_SECONDS + 5 if settings.data.startswith("s3://") else 2):
+        raise UpswellError(f"Another `upswell stream` is running on {settings.data}. Stop it first.")
+    try:
+        _run(settings, lock)
+    finally:
+        lock.release()
+
+
+def _run(settings: Settings, lock: Lock) -> None:
+    import logging
+    import signal
+    import threading
+    from concurrent.futures import ThreadPoolExecutor
+
+    from batch_layer.archive import start_archive
+    from speed_layer.stream import check_state, keep_live, keep_running, stream_session
+    from upswell.settings import load_settings
+    from upswell.storage.cassandra import Store
+    from upswell.storage.kafka import ensure_topics
+    from upswell.storage.moderation import catch_up
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.ERROR)
+    logging.getLogger("speed_layer").setLevel(logging.INFO)
+    for noisy in ("py4j", "cassandra", "pyspark"):
+        logging.getLogger(noisy).setLevel(logging.CRITICAL)
+    check_state(settings)
+    ensure_topics(settings)
+    with Store(settings) as store:
+        catch_up(settings, store)
+    spark, stop = stream_session(settings), threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    with ThreadPoolExecutor(2) as pool:
+        jobs = [
+            pool.submit(keep_live, spark, load_settings, stop),
+            pool.submit(keep_running, spark, lambda: start_archive(spark, settings), stop),
+        ]
+        try:
+            while not stop.wait(0.5) and not any(job.done() for job in jobs):
+                lock.confirm()
+        finally:
+            stop.set()
+    for job in jobs:
+        job.result()
+
+
+def _await_rebuild(settings: Settings, generation: str) -> None:
+    import time
+
+    from rich.console import Console
+
+    from speed_layer.checkpoint import Checkpoint
+    from upswell.core.errors import UpswellError
+    from upswell.storage.cassandra import Store
+    from upswell.storage.shelves import HEARTBEAT
+
+    checkpoint = Checkpoint(settings)
+    with Store(settings) as store, Console(stderr=True).status("Waiting for the stream") as status:
+        while not (served := store.get(HEARTBEAT)) or served.generation != generation:
+            if checkpoint.current() != generation:
+                raise UpswellError("A later rebuild has replaced this one.")
+            if (progress := checkpoint.progress(generation)) and progress.heartbeat:
+                status.update(
+                    f"Replayed {progress.heartbeat.messages:,} messages, {progress.heartbeat.lag:,} to go"
+                )
+            time.sleep(0.5)
+    click.echo(f"Rebuilt the live state from {served.messages:,} messages.")
