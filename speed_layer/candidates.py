@@ -1,7 +1,6 @@
 """Chooses the tags that could lead any list of a scope. The API scores them, with the baselines."""
 
 from dataclasses import dataclass
-from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -80,9 +79,6 @@ def _rankings(tally: Tally, window: str) -> list[tuple[np.ndarray, int]]:
         (sums["low"], LEADERS),
         (authors, LEADERS),
         (sums["decayed"], LONGEST_LIST),
-        (
-            velocity(SimpleNamespace(low=sums["low"], previous=tally.sums[previous(window)]["low"])),
-            LONGEST_LIST,
-        ),
+        (velocity(sums["low"], tally.sums[previous(window)]["low"]), LONGEST_LIST),
         ((authors > 1) * (authors - usual) / np.sqrt(usual + 1), LONGEST_LIST),
     ]

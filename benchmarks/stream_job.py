@@ -1,0 +1,28 @@
+"""One of `upswell stream`'s two queries alone, until it has read its topic. Prints the seconds that it took."""
+
+import sys
+import threading
+import time
+
+from batch_layer.archive import start_archive
+from speed_layer.stream import keep_live, stream_session
+from upswell.settings import load_settings
+from upswell.storage.cassandra import Store
+from upswell.storage.kafka import watermarks
+from upswell.storage.shelves import HEARTBEAT
+
+settings = load_settings()
+messages = sum(high for _, high in watermarks(settings, settings.kafka_topic).values())
+spark, store, stop = stream_session(settings), Store(settings), threading.Event()
+began = time.monotonic()
+if sys.argv[1] == "archive":
+    start_archive(spark, settings).processAllAvailable()
+else:
+    live = threading.Thread(target=keep_live, args=[spark, lambda: settings, stop])
+    live.start()
+    while live.is_alive() and not ((beat := store.get(HEARTBEAT)) and beat.messages == messages):
+        time.sleep(0.1)
+print(time.monotonic() - began)
+stop.set()
+if sys.argv[1] != "archive":
+    live.join()
