@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from upswell.jvm.java import QUICK_COMPILER
 from upswell.settings import Settings
 
 NEED_SERVERS = {"servers", "spark", "platform"}
@@ -14,7 +15,7 @@ NEED_SERVERS = {"servers", "spark", "platform"}
 for variable in {f"UPSWELL_{name.upper()}" for name in Settings.model_fields} - {"UPSWELL_CACHE"}:
     os.environ.pop(variable, None)
 # Tests are too short for Java's optimising compiler to pay off.
-os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m")
+os.environ.setdefault("SPARK_SUBMIT_OPTS", QUICK_COMPILER)
 
 
 @pytest.hookimpl(tryfirst=True)

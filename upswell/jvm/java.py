@@ -13,10 +13,10 @@ USUAL_PLACES = (
     "usr/local/opt/openjdk@17/libexec/openjdk.jdk/Contents/Home",
 )
 LOG_OPTION = f"-Dlog4j2.configurationFile={Path(__file__).with_name('log4j2.properties').as_uri()}"
+QUICK_COMPILER = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m"
 # Kafka and Cassandra mostly move bytes here, so the optimising compiler would cost more than it saves.
 SERVER_OPTIONS = (
-    "-XX:TieredStopAtLevel=1",
-    "-XX:ReservedCodeCacheSize=128m",
+    *QUICK_COMPILER.split(),
     "-XX:+UseSerialGC",
     "-XX:MetaspaceSize=128m",
     "-XX:+ExitOnOutOfMemoryError",

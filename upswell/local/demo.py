@@ -10,7 +10,8 @@ from rich.table import Table
 
 from upswell.core.errors import Unavailable
 from upswell.core.windows import DAY
-from upswell.local.home import DEMO, make_home, write_private
+from upswell.jvm.java import QUICK_COMPILER
+from upswell.local.home import DEMO, isolate, make_home, write_private
 from upswell.local.launcher import Launcher, say
 from upswell.local.progress import Progress, now
 from upswell.local.services import fetch_page
@@ -22,21 +23,14 @@ from upswell.storage.kafka import Sender
 HISTORY = 14 * DAY
 TRAFFIC = Simulation(seed=0, rate=0.3)
 MARK_FILE = "simulated-until"
-# Any other setting could point at real servers or data, which must never get simulated posts.
-KEPT = {"UPSWELL_HOST", "UPSWELL_PORT", "UPSWELL_SPARK_MEMORY"}
 
 
 def enter_demo_home(given: Settings) -> Settings:
-    """Moves this process, and so its children, out of reach of the user's settings."""
     home = given.home if (given.home / MARK_FILE).exists() else make_home(make_home(given.home) / DEMO)
-    cache = given.cache.expanduser().absolute()
     (home / MARK_FILE).touch()
-    for name in [name for name in os.environ if name.upper().startswith("UPSWELL_") and name not in KEPT]:
-        del os.environ[name]
-    os.environ.update(UPSWELL_HOME=str(home), UPSWELL_CACHE=str(cache))
+    isolate(home, given.cache, keep=("host", "port", "spark_memory"))
     # The load is so light that Java's optimising compiler would only delay the start.
-    os.environ.setdefault("SPARK_SUBMIT_OPTS", "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m")
-    os.chdir(home)
+    os.environ.setdefault("SPARK_SUBMIT_OPTS", QUICK_COMPILER)
     return load_settings(local=False)
 
 

@@ -5,7 +5,7 @@ import os
 import secrets
 import tempfile
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -79,6 +79,16 @@ def make_home(home: Path) -> Path:
     except OSError as error:
         raise UpswellError(f"Can't use {home} as the home: {error.strerror}. Set UPSWELL_HOME.") from None
     return home
+
+
+def isolate(home: Path, cache: Path, keep: Collection[str] = ()) -> None:
+    """Moves this process and its children to a home where no setting can point made-up posts at real data."""
+    own = {"UPSWELL_HOME": str(home), "UPSWELL_CACHE": str(cache.expanduser().absolute())}
+    for name in list(os.environ):
+        if name.lower().startswith("upswell_") and name.lower().removeprefix("upswell_") not in keep:
+            del os.environ[name]
+    os.environ.update(own)
+    os.chdir(home)  # away from ./upswell.toml
 
 
 @contextmanager

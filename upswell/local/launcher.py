@@ -10,7 +10,8 @@ from copy import deepcopy
 from datetime import datetime
 
 from upswell.core.errors import UpswellError
-from upswell.jvm.logs import trim
+from upswell.core.windows import SECOND
+from upswell.jvm.logs import last_words, log_path, trim
 from upswell.local.batches import Batches
 from upswell.local.downloads import download
 from upswell.local.home import (
@@ -26,7 +27,7 @@ from upswell.local.home import (
 )
 from upswell.local.ports import LOOPBACK, Ports
 from upswell.local.processes import kill_group
-from upswell.local.progress import Progress, ProgressReader, now
+from upswell.local.progress import Progress, ProgressReader, last_round_at, now
 from upswell.local.schedule import Schedule
 from upswell.local.services import addresses, api_url, choose_ports, plan
 from upswell.local.supervisor import SERVERS, Supervisor, stop_in_order
@@ -54,7 +55,7 @@ class Launcher:
         self._airflow = airflow
         self._claimed = Ports(given.cache)
         self._saved = Record()
-        self._pulse: tuple[int | None, float] = None, time.monotonic()
+        self._pulse: tuple[object, float] = None, time.monotonic()
         self._reminded = time.monotonic()
 
     def run(self) -> None:
@@ -137,22 +138,32 @@ class Launcher:
                 self.announce()
                 self.record.ready = True
             elif time.monotonic() - self._reminded > REMINDER_SECONDS:
-                self._reminded = time.monotonic()
-                if late := [name for name in self.supervisor.children if not self.supervisor.running(name)]:
-                    say(f"Still starting: {', '.join(late)}")
+                self._remind()
         self._save()
         for log in self.home.glob("logs/*.log"):
             with suppress(OSError):
                 trim(log)
 
     def _end_stalled_stream(self, progress: Progress | None) -> None:
-        """A stream that hangs is alive, so only its heartbeat shows that it needs a restart."""
-        beat = progress.heartbeat.computed_at if progress and progress.heartbeat else None
-        if progress is None or beat != self._pulse[0] or not self.supervisor.running("stream"):
-            self._pulse = beat, time.monotonic()
+        """A stream that hangs or keeps failing is alive, so only its heartbeat shows that it is stuck."""
+        pid = self.supervisor.pids().get("stream")
+        pulse = pid, progress.heartbeat if progress else None
+        if pid is None or progress is None or pulse != self._pulse[0]:
+            self._pulse = pulse, time.monotonic()
         elif time.monotonic() - self._pulse[1] > STALL_SECONDS:
-            say(f"stream has published nothing for {STALL_SECONDS} s")
-            kill_group(self.supervisor.pids()["stream"])
+            self._pulse = pulse, time.monotonic()
+            if now() - last_round_at(self.settings) > STALL_SECONDS * SECOND:
+                log = log_path(self.home, "stream")
+                fault = f"stream has done nothing for {STALL_SECONDS} s: {last_words(log)} (see {log})"
+                if not self.supervisor.was_ready:
+                    raise UpswellError(fault)
+                say(fault)
+                kill_group(pid)
+
+    def _remind(self) -> None:
+        self._reminded = time.monotonic()
+        waiting = [name for name in self.supervisor.children if not self.supervisor.running(name)]
+        say(f"Waiting for {', '.join(waiting or ['batch'])}; logs are in {self.home / 'logs'}")
 
     def _save(self) -> None:
         pids, record = self.supervisor.pids(), self.record

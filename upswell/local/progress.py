@@ -2,11 +2,12 @@
 
 import time
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass
 
 import msgspec
 
-from upswell.core.errors import Unavailable
+from upswell.core.errors import Unavailable, UpswellError
 from upswell.core.views import BatchState, Heartbeat
 from upswell.local.schedule import Backlog
 from upswell.settings import Settings
@@ -17,6 +18,17 @@ from upswell.storage.shelves import BATCH_STATE, HEARTBEAT
 
 def now() -> int:
     return time.time_ns() // 1_000_000
+
+
+def last_round_at(settings: Settings) -> int:
+    """From the stream's own state, which also moves during a rebuild, when nothing is published."""
+    from speed_layer.checkpoint import Checkpoint
+
+    with suppress(UpswellError, OSError):
+        checkpoint = Checkpoint(settings)
+        if (generation := checkpoint.current()) and (state := checkpoint.progress(generation)):
+            return state.heartbeat.computed_at if state.heartbeat else 0
+    return 0
 
 
 @dataclass(frozen=True)
