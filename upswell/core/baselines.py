@@ -16,6 +16,8 @@ FLOOR = 5  # uses in `HISTORY`
 # At 62 bytes a tag and 168 a curve, these keep a packed baseline under 1 MB.
 MAX_TAGS = 10_000
 MAX_CURVES = 2_000
+REFRESH = 6 * HOUR  # a baseline's cutoff is a multiple of this
+_SMALLEST = 100  # of `MAX_TAGS`, that an absent tag is taken to be like
 SWING_PLACE = 3  # the third highest day, since one spike can lie across two
 
 COLUMN = {name: column for column, name in enumerate(WINDOWS)}
@@ -80,11 +82,16 @@ class Baseline(msgspec.Struct):
         )
 
 
-def make_baseline(history: History, observed: np.ndarray, cutoff: int) -> Baseline | None:
-    """Takes `observed` from `observed_hours`. None until the platform has seen a day."""
+def make_baseline(
+    history: History, observed: np.ndarray, cutoff: int, only: np.ndarray | None = None
+) -> Baseline | None:
+    """Takes `observed` from `observed_hours`. None until the platform has seen a day.
+
+    `only` saves the work for other tags, and changes nothing for these.
+    """
     if observed.sum() < 24 or not whole_days(observed).any():
         return None
-    tags, grids = _grids(history.hours, cutoff)
+    tags, places, grids = _grids(history.hours, cutoff, only)
     counts, authors, squares, slot_authors, slot_peaks = grids
     totals = past.by_hour(history.totals, cutoff)[None]
     rhythm = daily_profiles(totals, observed, np.full(24, 1 / 24))
@@ -99,13 +106,13 @@ def make_baseline(history: History, observed: np.ndarray, cutoff: int) -> Baseli
     busiest = [_by_day(slot_excess, np.max), _by_day(excess, np.max), _by_day(excess) * per_day[:, None]]
     swing = highest(np.stack(busiest, 1), whole_days(observed), SWING_PLACE)
 
-    shapes, curve, peak = _pack_curves(curves, np.tile(rhythm[0], 7))
+    shapes, curve, peak = _pack_curves(curves, places < MAX_CURVES, np.tile(rhythm[0], 7))
     mean, spread = _moments(counts, squares, observed)
     # Where the floor cut the list short, an absent tag is taken to be like the smallest that were kept.
-    smallest = np.argsort(counts.sum(1))[:100] if len(tags) == MAX_TAGS else None
+    smallest = places >= MAX_TAGS - _SMALLEST
 
     def with_absent(values: np.ndarray, otherwise: float) -> np.ndarray:
-        absent = otherwise if smallest is None else np.median(values[smallest], 0)
+        absent = np.median(values[smallest], 0) if smallest.sum() == _SMALLEST else otherwise
         return np.concatenate([values, np.full((1, *values.shape[1:]), absent)], dtype=np.float32)
 
     return Baseline(
@@ -126,20 +133,23 @@ def make_baseline(history: History, observed: np.ndarray, cutoff: int) -> Baseli
     )
 
 
-def _grids(hours: pl.DataFrame, cutoff: int) -> tuple[np.ndarray, np.ndarray]:
-    """The tags above the floor, and a table of tags × `HOURS` for each column of the hour rows."""
+def _grids(hours: pl.DataFrame, cutoff: int, only: np.ndarray | None) -> tuple[np.ndarray, ...]:
+    """The tags above the floor, their places by uses, and a table of tags × `HOURS` for each column."""
     columns = (hours["hour"].to_numpy().astype(np.int64) - cutoff + HISTORY) // HOUR
     inside = np.flatnonzero((columns >= 0) & (columns < HOURS))
     tags, rows = np.unique(hours["tag"].to_numpy()[inside].astype(np.uint64), return_inverse=True)
     uses = np.bincount(rows, hours["count"].to_numpy()[inside].astype(float), len(tags))
-    kept = uses >= FLOOR
-    kept[np.argsort(-uses, kind="stable")[MAX_TAGS:]] = False
+    places = np.empty(len(tags), np.int64)
+    places[np.argsort(-uses, kind="stable")] = np.arange(len(tags))
+    kept = (uses >= FLOOR) & (places < MAX_TAGS)
+    if only is not None:
+        kept &= np.isin(tags, only) | (places >= MAX_TAGS - _SMALLEST)
     inside, rows = inside[kept[rows]], (kept.cumsum() - 1)[rows[kept[rows]]]
     names = ("count", "authors", "slot_squares", "slot_authors", "slot_peak")
     grids = np.zeros((len(names), kept.sum(), HOURS))
     for grid, name in zip(grids, names, strict=True):
         grid[rows, columns[inside]] = hours[name].to_numpy()[inside]
-    return tags[kept], grids
+    return tags[kept], places[kept], grids
 
 
 def _by_day(grid: np.ndarray, fold: Callable = np.sum) -> np.ndarray:
@@ -174,10 +184,9 @@ def _moments(counts: np.ndarray, squares: np.ndarray, observed: np.ndarray) -> t
     return mean, np.sqrt(np.maximum(square - mean**2, 0))
 
 
-def _pack_curves(curves: np.ndarray, rhythm: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The highest curves are kept. The other tags follow the scope's rhythm, at their own level."""
-    own = np.argsort(-curves.max(1), kind="stable")[:MAX_CURVES]
-    own = own[curves[own].any(1)]
+def _pack_curves(curves: np.ndarray, leading: np.ndarray, rhythm: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The leading tags keep their curves. The others follow the scope's rhythm, at their own level."""
+    own = np.flatnonzero(leading & curves.any(1))
     kept = np.concatenate([rhythm[None], curves[own]])
     curve, peak = np.zeros(len(curves), np.uint16), curves.sum(1) * rhythm.max() / rhythm.sum()
     curve[own], peak[own] = np.arange(len(own)) + 1, curves[own].max(1)

@@ -51,7 +51,8 @@ def _verdict(board: Board, row: int, rank: int | None, k: int) -> str:
         used += ", where " + (f"about {usual:,.0f} would" if usual >= 0.5 else "hardly anyone would")
         used += " at this time"
         if rank is None:
-            return f"Not trending: {used}. It takes {np.ceil(usual + ORDINARY * swing):,.0f} to be unusual for this tag."
+            unusual = np.ceil(usual + ORDINARY * swing)
+            return f"Not trending: {used}. It takes {unusual:,.0f} to be unusual for this tag."
     if rank is not None and rank > k:
         return f"Rising, but at number {rank} it is outside the top {k}: {used}."
     return f"Trending at number {rank}: {used}."

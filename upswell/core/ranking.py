@@ -76,7 +76,7 @@ class Board:
             case "zscore":
                 scores = scoring.zscore(tags, self.expected)
             case "velocity":
-                scores = scoring.velocity(tags)
+                scores = scoring.velocity(tags.low, tags.previous)
             case "decayed":
                 return tags.decayed.round(6)
             case _:

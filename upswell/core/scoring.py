@@ -68,8 +68,9 @@ def zscore(candidates: Candidates, expected: Expectation | None) -> np.ndarray:
     return (candidates.low - expected.mean) / (expected.spread + 1)
 
 
-def velocity(candidates: Candidates) -> np.ndarray:
-    count, previous = candidates.low, candidates.previous
+def velocity(count: np.ndarray, previous: np.ndarray | None = None) -> np.ndarray:
+    if previous is None:
+        count, previous = count.low, count.previous
     return count * np.log1p(np.where(previous > 0, count / np.maximum(previous, 1), 1))
 
 
