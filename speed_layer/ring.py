@@ -88,15 +88,15 @@ class Ring:
         self._expire(now)
         return _scope_ids(self._summaries(crossed))
 
-    def add(self, uses: Uses, places: Places, counted: np.ndarray, now: int) -> np.ndarray:
-        """Adds the uses where `counted` is true. Returns the ids of their scopes."""
+    def add(self, uses: Uses, places: Places, now: int) -> np.ndarray:
+        """Returns the ids of the scopes that gained uses."""
         oldest, by_minute = ONE_DAY.previous(now)[0], ONE_HOUR.previous(now)[0]
         starts = np.arange(oldest, now + 1, MINUTE)
         starts, bucket_of_minute = np.unique(
             np.where(starts < by_minute, starts - starts % HOUR, starts), return_inverse=True
         )
         buckets = bucket_of_minute.astype(np.int16).take((uses.times - oldest) // MINUTE, mode="clip")
-        buckets[~counted | (uses.times < oldest)] = -1
+        buckets[~uses.counted] = -1
         touched = [np.empty(0, np.uint64)]
         for bucket, summary in by_bucket(uses, places, buckets, now):
             # Single uses are sized by their entries, because all buckets share their records.

@@ -16,6 +16,7 @@ from speed_layer.ring import SETTLED, Ring, RingState
 from speed_layer.rounds import Round
 from speed_layer.seen import Run, sift
 from speed_layer.views import live_series, live_views
+from upswell.core.summary.kernel import offsets_of
 from upswell.core.summary.merging import Size
 from upswell.core.summary.records import single_records
 from upswell.core.summary.uses import Uses
@@ -63,17 +64,17 @@ def run_round(
     known = list(registry.last_seen)
     registry.expire(now)
     places = list(dict.fromkeys(place for packet in packets for place in packet.place_names))
-    uses, counted, repeats = None, np.empty(0, np.bool_), 0
+    uses, counted, repeats = None, 0, 0
     if packets:
         first = sift(head.seen, pieces, packets, settings.repeat_minutes * MINUTE)
-        uses, counted = _uses(packets, places, first, now)
-        repeats = int(np.count_nonzero(~first))
+        uses = _uses(packets, places, first, now)
+        by_place = np.bincount(uses.places, uses.counted * np.diff(uses.offsets), len(places))
+        counted, repeats = int(by_place.sum()), int(np.count_nonzero(~first))
         # History and repeats claim no scope.
-        live = np.bincount(uses.places, counted & (uses.times >= ONE_DAY.previous(now)[0]), len(places))
-        registry.admit([places[index] for index in np.flatnonzero(live)], now, settings.max_scopes)
+        registry.admit([places[index] for index in np.flatnonzero(by_place)], now, settings.max_scopes)
     owned = registry.owned(shard, settings.shards)
     if uses:
-        changed.append(ring.add(uses, memberships(places, owned), counted, now))
+        changed.append(ring.add(uses, memberships(places, owned), now))
 
     ids = np.array(list(owned.values()), np.uint64)
     everything = round_.republish or spans.get(SETTLED) != head.ring.spans[SETTLED]
@@ -94,7 +95,7 @@ def run_round(
         scopes=list(owned) if everything or known != list(registry.last_seen) else None,
         views=dict(zip(names, views, strict=True)),
         series=dict(zip(names, series, strict=False)),
-        uses=int(np.count_nonzero(counted)),
+        uses=counted,
         repeats=repeats,
     )
 
@@ -106,20 +107,25 @@ def _read_head(pieces: Pieces, last: Piece) -> Head:
         raise StateLost(f"{last.file} can't be read: {error}") from None
 
 
-def _uses(packets: list[Packet], places: list[Place], first: np.ndarray, now: int) -> tuple[Uses, np.ndarray]:
-    """All the packets' uses, and which of them count."""
+def _uses(packets: list[Packet], places: list[Place], first: np.ndarray, now: int) -> Uses:
+    """Those of the posts that are `first` and not too old for any window."""
     index = {place: number for number, place in enumerate(places)}
-    columns: list[tuple[np.ndarray, ...]] = []
-    posts = words = 0
-    for packet in packets:
-        post = packet.posts
-        place = np.array([index[name] for name in packet.place_names], np.int32).take(packet.places)
-        records, starts = single_records(
-            packet.authors[post], packet.traits[post], packet.text_offsets, packet.text
-        )
-        # The brokers' clocks may be ahead of this one.
-        times = np.minimum(packet.times, now)[post]
-        columns.append((packet.tags, times, place[post], starts + words, records, first[posts:][post]))
-        posts, words = posts + len(packet.ids), words + len(records)
-    *arrays, counted = map(np.concatenate, zip(*columns, strict=True))
-    return Uses(*arrays), counted
+    # The brokers' clocks may be ahead of this one.
+    times = np.minimum(np.concatenate([packet.times for packet in packets]), now)
+    post_places = [
+        np.array([index[name] for name in one.place_names], np.int32)[one.places] for one in packets
+    ]
+    words, starts = single_records(
+        [(one.authors, one.traits, one.posts, one.text_offsets, one.text) for one in packets]
+    )
+    return Uses(
+        counted=first & (times >= ONE_DAY.previous(now)[0]),
+        times=times,
+        places=np.concatenate(post_places),
+        offsets=offsets_of(
+            np.concatenate([np.bincount(one.posts, minlength=len(one.ids)) for one in packets])
+        ),
+        tags=np.concatenate([packet.tags for packet in packets]),
+        starts=starts,
+        words=words,
+    )

@@ -34,9 +34,11 @@ def uses_of(tags, authors=None, places=None, spellings=None, traits=None, now=0,
     hashes = (spread(zeros if authors is None else authors) >> 32).astype(np.uint32)
     offsets, text = layout(as_arrow(pl.Series(spellings or ["t"] * len(tags))))
     traits = (zeros if traits is None else traits).astype(np.uint32)
-    words, starts = single_records(hashes, traits, offsets.astype(np.int32), text.copy())
+    posts = np.arange(len(tags), dtype=np.uint32)
+    words, starts = single_records([(hashes, traits, posts, offsets.astype(np.int32), text.copy())])
     places = (zeros if places is None else places).astype(np.int32)
-    uses = Uses(spread(tags).copy(), zeros + now if times is None else times, places, starts, words)
+    times = zeros + now if times is None else times
+    uses = Uses(zeros == 0, times, places, np.arange(len(tags) + 1), spread(tags).copy(), starts, words)
     return next(by_bucket(uses, PLACES, zeros.astype(np.int16), now))[1]
 
 

@@ -60,32 +60,41 @@ def unite_records(offsets: np.ndarray, addresses: np.ndarray, room: int, detail:
     return Records(words[:end], starts, counts)
 
 
-def single_records(
-    author_hashes: np.ndarray, traits: np.ndarray, text_offsets: np.ndarray, text: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A record for each single use of a tag. Returns the words, and where each record starts."""
-    starts = offsets_of(HEAD + 4 + (np.diff(text_offsets) + 3) // 4)
-    words = np.empty(starts[-1], np.uint32)
-    _write_singles(author_hashes, traits, text_offsets, text, starts, words, words.view(np.uint8))
-    return words, starts[:-1]
+def single_records(batches: list[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, np.ndarray]:
+    """A record for each single use of a tag. Returns the words, and where each record starts.
+
+    A batch is its posts' author hashes and traits, each use's post, and the uses' text as offsets and bytes.
+    """
+    uses = offsets_of(np.array([len(posts) for _, _, posts, _, _ in batches], np.int64))
+    words = np.empty((HEAD + 5) * uses[-1] + sum(len(text) for *_, text in batches) // 4 + 1, np.uint32)
+    starts, end = np.empty(uses[-1], np.int64), 0
+    for first, batch in zip(uses, batches, strict=False):
+        end = _write_singles(*batch, end, starts[first:], words, words.view(np.uint8))
+    return words[:end], starts
 
 
 @kernel
 def _write_singles(
     author_hashes: np.ndarray,
     traits: np.ndarray,
+    posts: np.ndarray,
     text_offsets: np.ndarray,
     text: np.ndarray,
+    end: int,
     starts: np.ndarray,
     words: np.ndarray,
     as_bytes: np.ndarray,
-) -> None:
-    for use in range(len(author_hashes)):
-        record, length = words[starts[use] : starts[use + 1]], text_offsets[use + 1] - text_offsets[use]
-        record[-1] = 0
+) -> int:
+    for use, post in enumerate(posts):
+        record, length = words[end:], text_offsets[use + 1] - text_offsets[use]
+        size = HEAD + 4 + (length + 3) // 4
+        record[size - 1] = 0
         record[0] = record[1] = record[HEAD + 2] = 1
-        record[HEAD], record[HEAD + 1], record[HEAD + 3] = author_hashes[use], traits[use], length
-        copy(text[text_offsets[use] :], as_bytes[4 * (starts[use] + HEAD + 4) :], length)
+        record[HEAD], record[HEAD + 1], record[HEAD + 3] = author_hashes[post], traits[post], length
+        copy(text[text_offsets[use] :], as_bytes[4 * (end + HEAD + 4) :], length)
+        starts[use] = end
+        end += size
+    return end
 
 
 @kernel

@@ -12,12 +12,14 @@ from upswell.core.windows import decay
 
 @dataclass(frozen=True)
 class Uses:
-    """One row per use of a tag."""
-
-    tags: np.ndarray
+    # One row per post.
+    counted: np.ndarray
     times: np.ndarray
     places: np.ndarray  # rows of a `Places`
-    starts: np.ndarray  # of each use's record in `words`
+    offsets: np.ndarray  # its uses
+    # One row per use of a tag.
+    tags: np.ndarray
+    starts: np.ndarray  # of its record in `words`
     words: np.ndarray
 
 
@@ -31,50 +33,43 @@ class Places:
 
 
 def by_bucket(uses: Uses, places: Places, buckets: np.ndarray, now: int) -> Iterator[tuple[int, Summary]]:
-    """`buckets` has a small number for each use, or -1 to leave it out. A tag is in a summary many times."""
+    """`buckets` has a small number for each post, or -1 to leave it out. A tag is in a summary many times."""
     order = np.argsort(buckets, kind="stable")
-    edges = np.searchsorted(buckets[order], np.arange(int(buckets.max(initial=-1)) + 2))
+    edges = np.searchsorted(buckets[order], np.arange(int(buckets.max(initial=-1)) + 2, dtype=buckets.dtype))
     weights = np.asarray(decay((now - uses.times).astype(np.float32)))
-    sharing = int(np.diff(places.offsets).max(initial=1))
+    sizes, members = np.diff(uses.offsets), np.diff(places.offsets)
     for bucket in np.flatnonzero(np.diff(edges)).tolist():
-        rows = order[edges[bucket] : edges[bucket + 1]]
-        per_place = np.bincount(uses.places[rows], minlength=len(places.offsets) - 1)
-        totals = np.bincount(
-            places.members, np.repeat(per_place, np.diff(places.offsets)), len(places.scopes)
-        )
+        posts = order[edges[bucket] : edges[bucket + 1]]
+        per_place = np.bincount(uses.places[posts], sizes[posts], len(members))
+        totals = np.bincount(places.members, np.repeat(per_place, members), len(places.scopes))
         offsets = offsets_of(totals.astype(np.int64))
         if offsets[-1]:
-            entries, ends = np.empty(offsets[-1], ENTRY), offsets.copy()
-            _deal(
-                rows,
-                uses.tags,
-                weights,
-                uses.starts,
-                uses.places,
-                places.offsets,
-                places.members,
-                ends,
-                entries,
-            )
+            entries = np.empty(offsets[-1], ENTRY)
+            columns = (uses.places, weights, uses.offsets, uses.tags, uses.starts)
+            _deal(posts, *columns, places.offsets, places.members, offsets.copy(), entries)
             scopes = scope_table(places.scopes, totals, np.zeros(len(totals)), offsets)
-            yield bucket, Summary(now, scopes, entries, uses.words, NO_WORDS, sharing)
+            yield bucket, Summary(now, scopes, entries, uses.words, NO_WORDS, int(members.max()))
 
 
 @kernel
 def _deal(
-    rows: np.ndarray,
-    tags: np.ndarray,
-    weights: np.ndarray,
-    starts: np.ndarray,
+    posts: np.ndarray,
     places: np.ndarray,
-    offsets: np.ndarray,
+    weights: np.ndarray,
+    use_offsets: np.ndarray,
+    tags: np.ndarray,
+    starts: np.ndarray,
+    member_offsets: np.ndarray,
     members: np.ndarray,
     ends: np.ndarray,
     entries: np.ndarray,
 ) -> None:
-    for use in rows:
-        for member in range(offsets[places[use]], offsets[places[use] + 1]):
-            entry = entries[ends[members[member]]]
-            ends[members[member]] += 1
-            entry["tag"], entry["decayed"], entry["at"] = tags[use], weights[use], starts[use]
-            entry["low"] = entry["high"] = entry["authors"] = 1
+    for post in posts:
+        for scope in members[member_offsets[places[post]] : member_offsets[places[post] + 1]]:
+            end = ends[scope]
+            for use in range(use_offsets[post], use_offsets[post + 1]):
+                entry = entries[end]
+                entry["tag"], entry["decayed"], entry["at"] = tags[use], weights[post], starts[use]
+                entry["low"] = entry["high"] = entry["authors"] = 1
+                end += 1
+            ends[scope] = end
