@@ -3,17 +3,18 @@
 import asyncio
 import hashlib
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import msgspec
-from cachetools import LRUCache
+from cachetools import TTLCache
 from fastapi import Request, Response
 from starlette.types import Receive, Scope, Send
 
 from serving_layer.metrics import BUILD_SECONDS
-from serving_layer.published import Published, Watcher
+from serving_layer.published import KEEP_SECONDS, Published, Watcher
 from upswell.core.errors import Unavailable
 
 MOST_BYTES = 128 << 20
@@ -85,10 +86,13 @@ class AnswerCache:
     def __init__(self, watcher: Watcher, most_bytes: int = MOST_BYTES) -> None:
         self._watcher = watcher
         self.questions: dict[tuple[str, bytes], Question] = {}  # by path and query
-        self._ready: LRUCache[Hashable, Ready] = LRUCache(most_bytes, lambda a: len(a.body) + ENTRY_BYTES)
+        self._ready: TTLCache[Hashable, Ready] = TTLCache(
+            most_bytes, KEEP_SECONDS, getsizeof=lambda ready: len(ready.body) + ENTRY_BYTES
+        )
         self._building: dict[Hashable, asyncio.Future[Ready]] = {}
-        self._awaited = ThreadPoolExecutor(BUILDERS, "build")
-        self._unhurried = ThreadPoolExecutor(2, "renew")
+        # Renewals that nobody waits for. The loop starts them one by one, so they can't crowd out its work.
+        self._due: OrderedDict[Hashable, Question] = OrderedDict()
+        self._threads = ThreadPoolExecutor(2 * BUILDERS, "build")
 
     async def answer(self, request: Request, key: tuple, build: Build, *, by_url: bool = True) -> Ready:
         """For routes. Once a URL has been answered, later requests for it skip routing and validation."""
@@ -111,19 +115,20 @@ class AnswerCache:
             return ready
         grace = GRACE_SECONDS if then.differs_only_in_heartbeat(current) else URGENT_GRACE_SECONDS
         if len(self._building) >= BUILDERS and time.monotonic() - then.outdated_at < grace:
-            self._start(question, self._unhurried)
+            if question.key not in self._building:
+                self._due[question.key] = question
             return ready
         return None
 
     async def built(self, question: Question) -> Ready:
         # Shielded: the build is shared, and outlives a request that gives up.
-        return await asyncio.shield(self._start(question, self._awaited))
+        return await asyncio.shield(self._start(question))
 
     def close(self) -> None:
-        for pool in (self._awaited, self._unhurried):
-            pool.shutdown(wait=False, cancel_futures=True)
+        self._due.clear()
+        self._threads.shutdown(wait=False, cancel_futures=True)
 
-    def _start(self, question: Question, pool: ThreadPoolExecutor) -> asyncio.Future[Ready]:
+    def _start(self, question: Question) -> asyncio.Future[Ready]:
         if building := self._building.get(question.key):
             return building
         if len(self._building) >= MOST_BUILDS:
@@ -135,8 +140,11 @@ class AnswerCache:
                 self._ready.pop(question.key, None)
             else:
                 self._ready[question.key] = build.result()
+            while self._due and len(self._building) < BUILDERS:
+                self._start(next(iter(self._due.values())))
 
-        building = asyncio.get_running_loop().run_in_executor(pool, self._build, question)
+        self._due.pop(question.key, None)
+        building = asyncio.get_running_loop().run_in_executor(self._threads, self._build, question)
         building.add_done_callback(finish)
         self._building[question.key] = building
         return building

@@ -2,13 +2,15 @@
 
 from time import perf_counter
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Request, Response
+from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from serving_layer.backend import Backend
-from serving_layer.cache import PUBLIC_HEADERS, Question
+from serving_layer.cache import PUBLIC_HEADERS
 from serving_layer.metrics import request_timer
 from serving_layer.problems import Problem, problem_response, too_large
+from serving_layer.routes import events
 from serving_layer.tokens import Tokens, token_for
 from upswell.core.errors import UpswellError
 from upswell.core.limits import MAX_EVENT_BYTES, MAX_REQUEST_BYTES
@@ -33,22 +35,17 @@ class Front:
             return await self.app(scope, receive, send)
         began = perf_counter()
         question = self._cache.questions.get((scope["path"], scope["query_string"]))
-        if question is None or scope["method"] != "GET":
-            return await self._route(scope, receive, send, began)
-        try:
-            ready = self._cache.at_hand(question) or await self._cache.built(question)
-        except (Problem, UpswellError) as error:
-            return await self._route(scope, receive, send, began, (question, error))
-        request_timer(question.route, await ready.send_to(scope["headers"], send))(perf_counter() - began)
+        if question and scope["method"] == "GET":
+            try:
+                ready = self._cache.at_hand(question) or await self._cache.built(question)
+            except (Problem, UpswellError):
+                pass  # the route meets the same fault, and answers with it
+            else:
+                status = await ready.send_to(scope["headers"], send)
+                return request_timer(question.route, status)(perf_counter() - began)
+        await self._route(scope, receive, send, began)
 
-    async def _route(
-        self,
-        scope: Scope,
-        receive: Receive,
-        send: Send,
-        began: float,
-        failed: tuple[Question, Exception] | None = None,
-    ) -> None:
+    async def _route(self, scope: Scope, receive: Receive, send: Send, began: float) -> None:
         status, token = 500, token_for(scope["path"])
         if scope["method"] == "HEAD":
             scope = {**scope, "method": "GET"}  # the server leaves the body out
@@ -66,20 +63,32 @@ class Front:
 
         headers = dict(scope["headers"])
         limit = _body_limit(scope["path"], token)
-        refusal = failed[1] if failed else self._refusal(headers, token, limit)
+        one_event = (scope["method"], scope["path"]) == ("POST", events.router.prefix)
         try:
-            if refusal:
+            if refusal := self._refusal(headers, token, limit):
                 await problem_response(refusal)(scope, receive, watched)
             elif public and scope["method"] == "OPTIONS" and b"access-control-request-method" in headers:
                 await Response(status_code=204, headers=PREFLIGHT)(scope, receive, watched)
+            elif one_event:
+                response = await self._send_event(
+                    Request({**scope, "app": self.app}, _limited(receive, limit))
+                )
+                await response(scope, receive, watched)
             else:
                 if token:
                     scope["trusted"] = True
                 await self.app(scope, _limited(receive, limit), watched)
         finally:
             # By template, never by path, so that no client can add labels.
-            route = failed[0].route if failed else getattr(scope.get("route"), "path", "other")
+            route = scope["path"] if one_event else getattr(scope.get("route"), "path", "other")
             request_timer(route, status)(perf_counter() - began)
+
+    async def _send_event(self, request: Request) -> Response:
+        """Routing would cost more than all else that a single post needs."""
+        try:
+            return await events.send_event(request)
+        except (Problem, UpswellError, ClientDisconnect) as error:
+            return problem_response(error, trusted=True)
 
     def _refusal(self, headers: dict[bytes, bytes], token: str | None, limit: int) -> Problem | None:
         if token and (refusal := self._tokens.refusal(token, headers.get(b"authorization", b""))):

@@ -20,8 +20,10 @@ def pipeline_status(backend: Backend) -> Status:
         problems=problems,
         kafka=backend.kafka_up,
         cassandra=published.reachable,
-        stream=published.heartbeat and _stream(published.heartbeat, backend.watcher.uses_per_second()),
-        batch=published.state and _batch(published.state),
+        stream=_stream(published.heartbeat, backend.watcher.uses_per_second())
+        if published.heartbeat
+        else None,
+        batch=_batch(published.state) if published.state else None,
     )
 
 

@@ -23,17 +23,21 @@ ROW_BYTES = 200  # of a candidate, for the bounds on memory
 
 
 @dataclass(frozen=True)
-class MergedList:
+class _Merge:
     merged: Merged
-    candidates: Candidates  # aliases are added up, and blocked tags are still among them
     baseline: Baseline | None
-    span: Span
-    board: Board
-    stale: bool
 
     @property
     def nbytes(self) -> int:
-        return ROW_BYTES * len(self.candidates.tags)
+        return ROW_BYTES * len(self.merged.candidates.tags)
+
+
+@dataclass(frozen=True)
+class MergedList(_Merge):
+    candidates: Candidates  # aliases are added up, and blocked tags are still among them
+    span: Span
+    board: Board
+    stale: bool
 
 
 def merged_list(views: Views, scope: str, window: Window, published: Published | None = None) -> MergedList:
@@ -41,13 +45,18 @@ def merged_list(views: Views, scope: str, window: Window, published: Published |
     current = published or views.watcher.published
     key = scope, window.name
 
+    def merge() -> _Merge:
+        return _Merge(_merge(views, current, scope, window), views.baseline(current, scope))
+
     def make() -> MergedList:
         try:
-            merged, baseline = _merge(views, current, scope, window), views.baseline(current, scope)
-            stale = current.behind or not current.reachable or merged.missing
+            latest, stale = (
+                views.merges.get(key, current.made_at, merge),
+                current.behind or not current.reachable,
+            )
         except Unavailable as error:
-            last: MergedList = views.lists.last(key, error)
-            merged, baseline, stale = last.merged, last.baseline, True
+            latest, stale = views.merges.last(key, error), True
+        merged, baseline, stale = latest.merged, latest.baseline, stale or latest.merged.missing
         candidates, rules = merge_aliases(merged.candidates, current.rules), current.rules
         if scope.startswith(SEARCH) and rules.blocked:
             rules = _blocking_queries(rules, candidates)
@@ -55,10 +64,10 @@ def merged_list(views: Views, scope: str, window: Window, published: Published |
         span = Span(window, merged.start, merged.computed_at, merged.exact_until)
         policy = Policy(rules, settings.min_authors, settings.review_all, taken_back)
         return MergedList(
-            merged, candidates, baseline, span, Board(candidates, span, baseline, policy), stale
+            merged, baseline, candidates, span, Board(candidates, span, baseline, policy), stale
         )
 
-    return views.lists.get(key, current, make)
+    return views.lists.get(key, current.made_at, make)
 
 
 def _merge(views: Views, published: Published, scope: str, window: Window) -> Merged:

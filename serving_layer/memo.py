@@ -1,23 +1,26 @@
 """A bounded memory of the latest value of each key, for threads."""
 
+import math
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
-from cachetools import LRUCache
+from cachetools import TTLCache
 
 T = TypeVar("T")
 LOCKS = 251
-SLOT_BYTES = 1_024
+SLOT_BYTES = 8_192  # what even an empty value takes
 
 
 class Memo:
     """A value is made once per version, however many threads ask. Making one must not use the same memo."""
 
-    def __init__(self, most_bytes: int) -> None:
-        self._slots: LRUCache[Hashable, tuple[object, Any, int]] = LRUCache(most_bytes, lambda slot: slot[2])
+    def __init__(self, most_bytes: int, seconds: float = math.inf) -> None:
+        self._slots: TTLCache[Hashable, tuple[object, Any, int]] = TTLCache(
+            most_bytes, seconds, getsizeof=lambda slot: slot[2]
+        )
         self._guard = threading.Lock()
         self._making = [threading.Lock() for _ in range(LOCKS)]
 

@@ -18,6 +18,7 @@ from upswell.storage.shelves import BATCH_STATE, HEARTBEAT
 
 POLL_SECONDS = 0.25
 RENEW_SECONDS = 3  # reports and the clock change without a heartbeat
+KEEP_SECONDS = 15  # for what refers to the rules, so that their old versions, which can be large, are freed
 CASSANDRA_SECONDS = 4
 STALE_AFTER = MINUTE
 log = logging.getLogger("upswell.api")

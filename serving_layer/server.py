@@ -1,5 +1,6 @@
 """Binds the port, then runs the workers on it."""
 
+import gc
 import ipaddress
 import logging
 import os
@@ -13,6 +14,7 @@ from typing import Any
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
+from serving_layer.protocol import BoundedProtocol
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.settings import Settings
 
@@ -45,6 +47,7 @@ def run(settings: Settings) -> None:
             access_log=False,
             server_header=False,
             proxy_headers=False,
+            http=BoundedProtocol,
             ws="none",
             lifespan="on",
             timeout_keep_alive=75,  # longer than a load balancer's usual 60 s
@@ -70,7 +73,13 @@ def _worker_app(settings: Settings) -> Any:
     os.environ.setdefault("POLARS_MAX_THREADS", "1")
     from serving_layer.app import create_app
 
-    return create_app(settings)
+    app = create_app(settings)
+    # A full collection over the libraries' objects would stall every request for a tenth of a second.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    # The event loop waits this long for a busy thread, and does so once for every socket that it reads.
+    sys.setswitchinterval(0.0005)
+    return app
 
 
 def _listen(settings: Settings, port: int) -> socket.socket:
@@ -82,7 +91,7 @@ def _listen(settings: Settings, port: int) -> socket.socket:
                 f"To listen on {settings.host}, set {' and '.join(weak)} to at least {SHORTEST_TOKEN} "
                 "characters, for example from `openssl rand -hex 32`."
             )
-        return socket.create_server(address[:2], family=family, backlog=2048)  # type: ignore[arg-type]
+        return socket.create_server(address[:2], family=family, backlog=2048)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise UpswellError(

@@ -12,7 +12,9 @@ from upswell.core.windows import WINDOWS
 
 
 def suggest(views: Views, published: Published, where: Audience, typed: str, k: int) -> Suggestions:
-    stale, choices = views.completions.get(where, published, lambda: _choices(views, published, where))
+    stale, choices = views.completions.get(
+        where, published.made_at, lambda: _choices(views, published, where)
+    )
     prefix, only_tags = tag_key(typed), typed.lstrip().startswith(tuple(SIGNS))
     found = (
         choice

@@ -6,7 +6,7 @@ from datetime import date
 from typing import TypeVar
 
 from serving_layer.memo import Memo
-from serving_layer.published import Published, Watcher
+from serving_layer.published import KEEP_SECONDS, Published, Watcher
 from upswell.core.baselines import Baseline
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.core.views import LiveSeries, LiveView, RecentHours
@@ -15,7 +15,7 @@ from upswell.storage.baselines import BASELINE
 from upswell.storage.cassandra import Shelf, Store
 from upswell.storage.reports import DailyReport, daily_report, reported_until
 from upswell.storage.shelves import LIVE_SCOPES, LIVE_SERIES, LIVE_VIEW, RECENT_HOURS, view_key
-from upswell.storage.years import YEAR_REPORT, YearReport, report_years
+from upswell.storage.years import YEAR_REPORT, YEAR_SCOPES, YearReport, report_key, report_years
 
 MEGABYTE = 1 << 20
 T = TypeVar("T")
@@ -31,7 +31,8 @@ class Views:
         self._read = Memo(64 * MEGABYTE)
         self._batch = Memo(512 * MEGABYTE)
         # For what is worked out from the views: see lists.py and suggestions.py.
-        self.lists = Memo(256 * MEGABYTE)
+        self.merges = Memo(192 * MEGABYTE)
+        self.lists = Memo(128 * MEGABYTE, KEEP_SECONDS)
         self.completions = Memo(32 * MEGABYTE)
 
     def live(self, published: Published, scope: str) -> LiveView | None:
@@ -41,10 +42,10 @@ class Views:
         return self._read.get(key, published.heartbeat, lambda: self._load(lambda s: s.get(LIVE_VIEW, key)))
 
     def hours(self, published: Published, scope: str) -> RecentHours | None:
-        return published.state and self._of_batch(RECENT_HOURS, published.state.version, scope)
+        return self._of_batch(RECENT_HOURS, published.state.version, scope) if published.state else None
 
     def baseline(self, published: Published, scope: str) -> Baseline | None:
-        return published.state and self._of_batch(BASELINE, published.state.baselines, scope)
+        return self._of_batch(BASELINE, published.state.baselines, scope) if published.state else None
 
     def series(self, published: Published, scope: str) -> LiveSeries | None:
         if published.heartbeat is None:
@@ -67,10 +68,15 @@ class Views:
 
     def year(self, published: Published, year: int, scope: str) -> YearReport | None:
         """As stored, with blocked tags in it."""
-        return self._latest((year, scope), published, lambda store: store.get(YEAR_REPORT, f"{year}/{scope}"))
+        return self._latest(
+            (year, scope), published, lambda store: store.get(YEAR_REPORT, report_key(year, scope))
+        )
 
     def years(self, published: Published) -> list[int]:
         return self._latest("years", published, report_years)
+
+    def year_scopes(self, published: Published, year: int) -> list[str]:
+        return self._latest(year, published, lambda store: store.get(YEAR_SCOPES, str(year))) or []
 
     def _of_batch(self, shelf: Shelf[T], version: int, scope: str) -> T | None:
         key = view_key(version, scope)
@@ -79,7 +85,7 @@ class Views:
     def _latest(self, key: Hashable, published: Published, load: Callable[[Store], T]) -> T:
         """While Cassandra is away, what was last read."""
         try:
-            return self._read.get(key, published, lambda: self._load(load))
+            return self._read.get(key, published.made_at, lambda: self._load(load))
         except Unavailable as error:
             return self._read.last(key, error)
 

@@ -89,16 +89,17 @@ async def get_hashtag(
 
 @router.get("/scopes", summary="Regions and languages", responses=answers(examples.SCOPES, *USUAL))
 async def get_scopes(request: Request, backend: Backed, kind: Kind = "post") -> Response:
-    """Those that have live lists, as they are spelled in answers."""
+    """Those that have live lists or a year in review, as they are spelled in answers."""
 
     def build(published: Published) -> Scopes:
+        views, years = backend.views, backend.views.years(published)
+        scopes = set(views.scopes(published)).union(*(views.year_scopes(published, year) for year in years))
+
         def named(prefix: str) -> list[str]:
             prefix = SEARCH + prefix if kind == "search" else prefix
-            return [
-                scope[len(prefix) :] for scope in backend.views.scopes(published) if scope.startswith(prefix)
-            ]
+            return sorted(scope.removeprefix(prefix) for scope in scopes if scope.startswith(prefix))
 
-        return Scopes([GLOBAL, *named(REGION)], named(LANGUAGE), backend.views.years(published))
+        return Scopes([GLOBAL, *named(REGION)], named(LANGUAGE), years)
 
     return await backend.cache.answer(request, (kind,), build)
 

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from serving_layer.protocol import MAX_HEAD_BYTES
 from tests.support.api import ADMIN, ADMIN_TOKEN, INGEST, INGEST_TOKEN
 from tests.support.topics import read_topic
 from upswell.core.limits import MAX_EVENT_BYTES, MAX_REQUEST_BYTES
@@ -102,6 +103,12 @@ def test_a_large_body_is_refused_before_it_is_sent(api):
     with socket.create_connection((api.base_url.host, api.base_url.port), 60) as connection:
         connection.sendall(f"{head}Content-Length: {MAX_REQUEST_BYTES + 1}\r\n\r\n".encode())
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_endless_headers_are_refused(api):
+    with socket.create_connection((api.base_url.host, api.base_url.port), 60) as connection:
+        connection.sendall(b"GET / HTTP/1.1\r\nX: ".ljust(MAX_HEAD_BYTES + 1, b"x"))
+        assert connection.recv(100).startswith(b"HTTP/1.1 431")
 
 
 def test_a_chunked_body_has_the_same_limit(api):

@@ -4,11 +4,12 @@ import asyncio
 import os
 import queue
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from time import monotonic, sleep
+from typing import Any, TypeVar
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
@@ -18,6 +19,12 @@ from upswell.core.errors import Unavailable, UpswellError
 from upswell.settings import Settings
 
 TIMEOUT = 10.0
+ELECTING = (
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+)
+T = TypeVar("T")
 PRODUCER = {
     "enable.idempotence": True,
     "partitioner": "murmur2_random",
@@ -98,6 +105,12 @@ def ensure_topics(settings: Settings, timeout: float = TIMEOUT) -> None:
             except KafkaException as error:
                 if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
                     raise
+        for topic in wanted:  # the brokers hear of a new topic after the controller has answered
+            _outlasting(
+                (KafkaError.UNKNOWN_TOPIC_OR_PART, *ELECTING),
+                3 * timeout,
+                partial(_ask_offsets, admin, topic, timeout, OffsetSpec.latest()),
+            )
 
 
 def watermarks(settings: Settings, topic: str, timeout: float = TIMEOUT) -> dict[int, tuple[int, int]]:
@@ -112,23 +125,36 @@ def offsets_at(settings: Settings, topic: str, time: int, timeout: float = TIMEO
     return {partition: end if offset < 0 else offset for partition, (end, offset) in found.items()}
 
 
-def _offsets(
-    settings: Settings, topic: str, timeout: float, first: OffsetSpec, second: OffsetSpec
-) -> dict[int, tuple[int, int]]:
+def _offsets(settings: Settings, topic: str, timeout: float, *wanted: OffsetSpec) -> dict[int, Any]:
     with _admin(settings) as admin:
-        found = admin.list_topics(topic, timeout=timeout).topics[topic]
-        if found.error:
-            raise Unavailable(f"Kafka at {settings.kafka_servers} has no topic {topic}: {found.error.str()}")
+        return _outlasting(ELECTING, timeout, partial(_ask_offsets, admin, topic, timeout, *wanted))
 
-        def offsets(wanted: OffsetSpec) -> dict[int, int]:
-            asked = {TopicPartition(topic, partition): wanted for partition in found.partitions}
-            answers = admin.list_offsets(
-                asked, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=timeout
-            )
-            return {place.partition: answer.result().offset for place, answer in answers.items()}
 
-        firsts, seconds = offsets(first), offsets(second)
-    return {partition: (firsts[partition], seconds[partition]) for partition in sorted(firsts)}
+def _ask_offsets(admin: AdminClient, topic: str, timeout: float, *wanted: OffsetSpec) -> dict[int, tuple]:
+    found = admin.list_topics(topic, timeout=timeout).topics[topic]
+    if found.error:
+        raise KafkaException(KafkaError(found.error.code(), f"it has no topic {topic} ({found.error.str()})"))
+    columns = []
+    for spec in wanted:
+        asked = {TopicPartition(topic, partition): spec for partition in found.partitions}
+        answers = admin.list_offsets(
+            asked, isolation_level=IsolationLevel.READ_COMMITTED, request_timeout=timeout
+        )
+        columns.append({place.partition: answer.result().offset for place, answer in answers.items()})
+    return {
+        partition: tuple(column[partition] for column in columns) for partition in sorted(found.partitions)
+    }
+
+
+def _outlasting(passing: tuple[int, ...], timeout: float, call: Callable[[], T]) -> T:
+    deadline = monotonic() + timeout
+    while True:
+        try:
+            return call()
+        except KafkaException as error:
+            if error.args[0].code() not in passing or monotonic() > deadline:
+                raise
+            sleep(0.05)
 
 
 class Sender:
