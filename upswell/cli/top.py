@@ -1,28 +1,19 @@
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from upswell.cli.durations import duration
 from upswell.cli.reading import counted, file_options, printable, reading
 from upswell.core.answer import SORTS, WHOLE_INPUT, Answer, Entry, Span, answer
 from upswell.core.errors import UpswellError
-from upswell.core.windows import DAY, HOUR, MINUTE, SECOND, WINDOWS
+from upswell.core.windows import DAY, WINDOWS
 
 if TYPE_CHECKING:
     from upswell.core.events import Messages
 
-UNITS = {"s": SECOND, "m": MINUTE, "h": HOUR, "d": DAY}
 LATEST = 200 * 365 * DAY
-
-
-def _duration(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"([1-9][0-9]{0,5}) ?([smhd])", text.strip().lower())):
-        raise click.BadParameter(f"{text!r} is not a length of time such as 5m, 1h or 1d.")
-    return int(match[1]) * UNITS[match[2]]
 
 
 @click.command()
@@ -39,7 +30,7 @@ def _duration(_context: click.Context, _option: click.Parameter, text: str | Non
 @click.option(
     "--at", metavar="TIME", help="Rank as of this time, from earlier posts only. Default: the last post."
 )
-@click.option("--every", metavar="STEP", callback=_duration, help="Give a list at each step, such as 5m.")
+@click.option("--every", metavar="STEP", type=duration, help="Give a list at each step, such as 5m.")
 @click.option(
     "--min-authors", type=click.IntRange(1), metavar="N", help="For --sort trending. Default: the setting."
 )

@@ -4,7 +4,9 @@ import json
 import os
 import re
 import threading
+import warnings
 from dataclasses import dataclass
+from functools import lru_cache
 
 import duckdb
 import numpy as np
@@ -12,7 +14,7 @@ import polars as pl
 import pyarrow as pa
 
 from upswell.core.limits import MAX_EVENT_BYTES, MAX_NESTING
-from upswell.core.strings import layout
+from upswell.core.strings import as_arrow, layout, nulls, rows_holding
 
 # Each field, and what its value must be. Numbers are taken wherever text is.
 FIELDS = {
@@ -28,7 +30,9 @@ FIELDS = {
     "client": "text",
     "kind": "post, search or delete",
 }
-SCHEMA = pl.Schema({name: pl.List(pl.String) if name == "hashtags" else pl.String for name in FIELDS})
+# Up to this many messages, a parameter costs half as much as setting up a scan, in spite of one more copy.
+FEW = 100
+warnings.filterwarnings("ignore", "Arrow output on a DB-API result")
 
 
 class Faults:
@@ -36,7 +40,7 @@ class Faults:
 
     def __init__(self, rows: int) -> None:
         self.found = np.zeros(rows, bool)
-        self.reasons = pl.Series("reason", dtype=pl.String).clear(rows)
+        self.reasons = nulls(rows, pl.String)
 
     def add(self, rows: np.ndarray, reason: str | pl.Series) -> None:
         """Takes row numbers, and one reason for all or one for each."""
@@ -60,10 +64,10 @@ class Fields:
 def decode_messages(values: pl.Series) -> Fields:
     faults = Faults(len(values))
     texts = message_texts(values, faults, MAX_EVENT_BYTES)
-    columns = decode_json(texts, _STRUCTURE, faults)
+    columns = _decode(texts, faults)
     doubted = _doubted(texts, columns) & ~faults.found
     if doubted.any():
-        reasons = pl.Series(query(texts.filter(doubted), _TYPE_FAULT).column(0))
+        reasons = pl.Series(query(texts.filter(doubted), _TYPE_FAULT))
         faults.add(np.flatnonzero(doubted)[reasons.is_not_null().to_numpy()], reasons.drop_nulls())
     return Fields(columns, faults)
 
@@ -71,14 +75,17 @@ def decode_messages(values: pl.Series) -> Fields:
 def message_texts(values: pl.Series, faults: Faults, max_bytes: int) -> pl.Series:
     """The messages as text, with null for those past a limit or not in UTF-8."""
     values = values.cast(pl.Binary)
-    sizes = values.bin.size().fill_null(0).to_numpy()
+    sizes = values.to_frame("value").select(_SIZE).to_series().to_numpy()
     faults.add(np.flatnonzero(sizes == 0), "event: empty")
     faults.add(np.flatnonzero(sizes > max_bytes), f"event: larger than {max_bytes:,} bytes")
     try:
         texts = values.cast(pl.String)
     except pl.exceptions.PolarsError:
-        texts = pl.Series(query(values, "try(decode(message))").column(0))
-        faults.add(texts.is_null().arg_true().to_numpy(), NOT_UTF8)
+        offsets, data = layout(as_arrow(values))
+        foreign = rows_holding(offsets, data > 127)
+        invalid = foreign[[not _is_utf8(value) for value in values.gather(foreign).to_list()]]
+        faults.add(invalid, NOT_UTF8)
+        texts = values.clone().scatter(invalid, None).rechunk().cast(pl.String)
     if texts.str.starts_with("\ufeff").any():
         texts = texts.str.strip_prefix("\ufeff")
     long = np.flatnonzero((sizes > 2 * MAX_NESTING) & ~faults.found)
@@ -89,26 +96,51 @@ def message_texts(values: pl.Series, faults: Faults, max_bytes: int) -> pl.Serie
     return texts.scatter(np.flatnonzero(faults.found), None) if faults.found.any() else texts
 
 
-def decode_json(texts: pl.Series, structure: dict, faults: Faults) -> dict[str, pa.Array]:
-    """A column for each key of `structure`, which is in the notation of DuckDB's `json_transform`."""
-    transform = f"json_transform(message, '{json.dumps(structure)}')"
-    try:
-        # Checking first would parse each message twice. An empty text, though, passes here as null.
-        decoded = query(texts, transform).column(0).combine_chunks()
-    except duckdb.InvalidInputException:
-        decoded = (
-            query(texts, f"CASE WHEN json_valid(message) THEN {transform} END").column(0).combine_chunks()
-        )
-    if decoded.null_count:
-        faults.add(pl.Series(decoded.is_null()).arg_true().to_numpy(), NOT_AN_OBJECT)
-    return dict(zip(structure, decoded.flatten(), strict=True))
-
-
-def query(messages: pl.Series, expression: str) -> pa.Table:
+def query(messages: pl.Series, expression: str) -> pa.Array:
+    """The value of an SQL expression over `message`, for each of them."""
     if getattr(_thread, "process", None) != os.getpid():
         _thread.database, _thread.process = duckdb.connect(config=_DATABASE), os.getpid()
-    stream = messages.to_frame("message").__arrow_c_stream__()
-    return _thread.database.from_arrow(stream).select(expression).to_arrow_table(max(len(messages), 1))
+        _thread.database.execute("PRAGMA disable_optimizer")  # it has nothing to gain, and takes time
+    if len(messages) <= FEW:
+        result = _thread.database.execute(_over_parameter(expression), [messages.to_list()])
+    else:
+        result = _thread.database.from_arrow(messages.to_frame("message").__arrow_c_stream__()).select(
+            expression
+        )
+    values = result.to_arrow_reader(len(messages) + 1).read_all().column(0)
+    if values.num_chunks > 1:
+        return values.combine_chunks()
+    return values.chunk(0) if values.num_chunks else pa.nulls(0, values.type)
+
+
+@lru_cache
+def _over_parameter(expression: str) -> duckdb.Statement:
+    return _thread.database.extract_statements(
+        f"SELECT {expression} FROM (SELECT unnest(?::VARCHAR[]) message)"
+    )[0]
+
+
+def _decode(texts: pl.Series, faults: Faults) -> dict[str, pa.Array]:
+    try:
+        # Checking first would parse each message twice.
+        decoded = query(texts, _TRANSFORM)
+    except (duckdb.InvalidInputException, OSError):
+        decoded = query(texts, f"CASE WHEN json_valid(message) THEN {_TRANSFORM} END")
+    columns = dict(zip(FIELDS, decoded.flatten(), strict=True))
+    # Any other JSON value decodes like an object with no fields.
+    if columns["postId"].null_count:
+        rows = pl.Series(columns["postId"].is_null()).arg_true()
+        others = pl.Series(decoded.is_null()).gather(rows) | ~texts.gather(rows).str.contains(r"^\s*\{")
+        faults.add(rows.filter(others).to_numpy(), NOT_AN_OBJECT)
+    return columns
+
+
+def _is_utf8(value: bytes) -> bool:
+    try:
+        value.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
 
 
 def _depth(text: str) -> int:
@@ -166,9 +198,11 @@ def _type_fault() -> str:
 NOT_UTF8 = "event: not valid UTF-8"
 NOT_AN_OBJECT = "event: not one valid JSON object"
 _STRUCTURE = {name: ["VARCHAR"] if name == "hashtags" else "VARCHAR" for name in FIELDS}
+_TRANSFORM = f"json_transform(message, '{json.dumps(_STRUCTURE)}')"
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")
 _TYPE_FAULT = _type_fault()
 _JSON_VALUE = r"^(?s:\{.*\}|\[.*\]|true|false|NaN|-?Infinity)$"
+_SIZE = pl.col("value").bin.size().fill_null(0)
 _ANY = 255
 _LENGTH_BY_START = np.zeros(256, np.uint8)
 _LENGTH_BY_START[list(b"{[tfNI-")] = [_ANY, _ANY, 4, 5, 3, 8, 9]

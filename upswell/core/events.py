@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from upswell.core.decoding import FIELDS, Faults, Fields, decode_messages
 from upswell.core.errors import UpswellError
+from upswell.core.limits import MAX_REGION_LENGTH
 from upswell.core.places import language_key, region_key
 from upswell.core.scopes import GLOBAL
-from upswell.core.strings import hashes, layout
+from upswell.core.strings import hashes, layout, nulls
 from upswell.core.times import parse_times
 from upswell.core.uses import find_uses
 
@@ -43,9 +44,10 @@ def parse_messages(values: pl.Series, received: pl.Series | int) -> Messages:
 def check_events(fields: Fields, received: pl.Series | int) -> Messages:
     columns, faults = fields.columns, fields.faults
     faults.add(np.flatnonzero(~_filled(columns["postId"])), "postId: required")
-    kinds = _keys(columns["kind"], _kind_key, faults).cast(KIND).to_physical().fill_null(POST).to_numpy()
-    times = _times(columns["timestamp"], "timestamp", faults)
-    faults.add((times < 0).arg_true().to_numpy(), "timestamp: before 1970")
+    kinds = _kinds(columns["kind"], faults)
+    stamps = _times(columns["timestamp"], "timestamp", faults)
+    times = (stamps.fill_null(np.iinfo(np.int64).max) if stamps.has_nulls() else stamps).to_numpy()
+    faults.add(np.flatnonzero(times < 0), "timestamp: before 1970")
     created = _times(columns["userCreatedAt"], "userCreatedAt", faults)
     regions = _keys(columns["region"], _region_key, faults)
     languages = _keys(columns["lang"], _language_key, faults)
@@ -57,14 +59,14 @@ def check_events(fields: Fields, received: pl.Series | int) -> Messages:
     if not has_author.all():
         authors = np.where(has_author, authors, posts ^ OWN_AUTHOR)
     receipt = received if isinstance(received, int) else received.cast(pl.Int64).to_numpy()
-    capped = np.minimum(times.fill_null(np.iinfo(np.int64).max).to_numpy(), receipt)
+    capped = np.minimum(times, receipt)
     if faults.found.any():
         valid, refused = ~faults.found, np.flatnonzero(faults.found)
         kinds, posts, capped = kinds * valid, posts * valid, np.where(valid, capped, receipt)
         regions, languages = regions.scatter(refused, None), languages.scatter(refused, None)
-    table = {
+    table: dict[str, pl.Series | np.ndarray] = {
         "reason": faults.reasons,
-        "kind": _KIND_NAMES.gather(kinds),
+        "kind": _KIND_NAMES.gather(kinds) if kinds.any() else _KIND_NAMES.new_from_index(POST, len(kinds)),
         "post": posts,
         "author": authors,
         "has_author": has_author,
@@ -75,28 +77,34 @@ def check_events(fields: Fields, received: pl.Series | int) -> Messages:
         "account_created": created,
         "client": pl.Series(columns["client"]),
     }
-    return Messages(pl.DataFrame(table), uses)
+    return Messages(pl.DataFrame([_named(name, column) for name, column in table.items()]), uses)
+
+
+def _named(name: str, column: pl.Series | np.ndarray) -> pl.Series:
+    return column.alias(name) if isinstance(column, pl.Series) else pl.Series(name, column)
 
 
 def _filled(column: pa.Array) -> np.ndarray:
     return np.diff(layout(column)[0]) > 0
 
 
-def _nulls(rows: int, dtype: type[pl.DataType]) -> pl.Series:
-    return pl.Series(dtype=dtype).clear(rows)
-
-
 def _keys(column: pa.Array, key: Callable[[str], tuple[str | None, str | None]], faults: Faults) -> pl.Series:
     """Applies `key`, which gives a key or a reason, once to each distinct value."""
     if column.null_count == len(column):
-        return _nulls(len(column), pl.String)
+        return nulls(len(column), pl.String)
     distinct = column.dictionary_encode()
     places = pl.Series(distinct.indices)
-    # A value too long to be a key is cut, so that the caches of keys stay small.
-    keys, reasons = zip(*(key(value[:300]) for value in distinct.dictionary.to_pylist()), strict=True)
+    # Cutting a value that is too long anyway keeps the caches of keys small.
+    values = [value[: MAX_REGION_LENGTH + 1] for value in pl.Series(distinct.dictionary).to_list()]
+    keys, reasons = zip(*map(key, values), strict=True)
     if any(reasons):
         faults.add_each(pl.Series(reasons, dtype=pl.String).gather(places))
-    return pl.Series(keys, dtype=pl.String).gather(places)
+    named = pl.Series(keys, dtype=pl.String)
+    return (
+        named.new_from_index(0, len(column))
+        if len(keys) == 1 and not column.null_count
+        else named.gather(places)
+    )
 
 
 def _key_or_reason(key: Callable[[str], str | None]) -> Callable[[str], tuple[str | None, str | None]]:
@@ -126,9 +134,15 @@ _language_key = _key_or_reason(language_key)
 _KIND_NAMES = pl.Series(KINDS, dtype=KIND)
 
 
+def _kinds(column: pa.Array, faults: Faults) -> np.ndarray:
+    if column.null_count == len(column):
+        return np.full(len(column), POST, np.uint8)
+    return _keys(column, _kind_key, faults).cast(KIND).to_physical().fill_null(POST).to_numpy()
+
+
 def _times(column: pa.Array, field: str, faults: Faults) -> pl.Series:
     if column.null_count == len(column):
-        return _nulls(len(column), pl.Int64)
+        return nulls(len(column), pl.Int64)
     times = parse_times(column)
     if times.null_count() > column.null_count:
         faults.add(
@@ -139,7 +153,7 @@ def _times(column: pa.Array, field: str, faults: Faults) -> pl.Series:
 
 def _weights(column: pa.Array, faults: Faults) -> pl.Series:
     if column.null_count == len(column):
-        return _nulls(len(column), pl.Float32)
+        return nulls(len(column), pl.Float32)
     weights = pl.Series(column).cast(pl.Float64, strict=False)
     numbers = weights.to_numpy()
     wrong = _filled(column) & ~((numbers >= 0) & (numbers <= 1))

@@ -1,5 +1,7 @@
 """Work on whole columns of text through their bytes, which is many times faster than value by value."""
 
+from functools import cache
+
 import numpy as np
 import polars as pl
 import pyarrow as pa
@@ -29,6 +31,15 @@ def rows_holding(offsets: np.ndarray, marked: np.ndarray) -> np.ndarray:
         return np.zeros(0, np.int64)
     filled = np.flatnonzero(np.diff(offsets))
     return filled[np.logical_or.reduceat(marked, offsets[filled])]
+
+
+def nulls(rows: int, dtype: type[pl.DataType]) -> pl.Series:
+    return _null(dtype).new_from_index(0, rows)
+
+
+@cache
+def _null(dtype: type[pl.DataType]) -> pl.Series:
+    return pl.Series([None], dtype=dtype)
 
 
 def hashes(texts: pl.Series) -> np.ndarray:

@@ -51,6 +51,6 @@ def spell_and_fold(tags: pa.Array) -> tuple[pa.Array, pl.Series, np.ndarray]:
     keys = pl.Series(pc.ascii_lower(tags))
     if len(foreign):
         distinct = as_arrow(pl.Series(tags).gather(foreign)).dictionary_encode()
-        folded = [fold(spelling[:MAX_TAG_LENGTH]) for spelling in distinct.dictionary.to_pylist()]
+        folded = [fold(spelling[:MAX_TAG_LENGTH]) for spelling in pl.Series(distinct.dictionary).to_list()]
         keys.scatter(foreign, pl.Series(folded, dtype=pl.String).gather(pl.Series(distinct.indices)))
     return tags, keys, foreign

@@ -1,19 +1,22 @@
 """Times as events write them: RFC 3339, or Unix time in any unit from seconds to nanoseconds."""
 
+from contextlib import suppress
+
 import polars as pl
 import pyarrow as pa
 
-from upswell.core.strings import as_arrow
+from upswell.core.strings import as_arrow, nulls
 
-# Arrow's parser is fast but fails a whole column on one bad value, so only real dates may reach it.
+# Arrow's parser is fast but fails a whole column on one bad value. READY is exactly what it takes.
 DATE = (
     r"(?:[0-9]{4}-(?:(?:0[1-9]|1[0-2])-(?:0[1-9]|1[0-9]|2[0-8])|(?:0[13-9]|1[0-2])-(?:29|30)|(?:0[13578]|1[02])-31)"
-    r"|(?:[0-9]{2}(?:0[48]|[2468][048]|[13579][26])|2000)-02-29)"
+    r"|(?:[0-9]{2}(?:0[48]|[2468][048]|[13579][26])|(?:[02468][048]|[13579][26])00)-02-29)"
 )
 HOUR, SIXTY = "(?:[01][0-9]|2[0-3])", "[0-5][0-9]"
-READY = rf"^{DATE}[T ]{HOUR}:{SIXTY}(?::{SIXTY}(?:\.[0-9]{{1,6}})?)?(?:Z|[+-]{HOUR}(?::?{SIXTY})?)$"
+READY = rf"^{DATE}[T ]{HOUR}(?::{SIXTY}(?::{SIXTY}(?:\.[0-9]{{1,6}})?)?)?(?:Z|[+-]{HOUR}(?::?{SIXTY})?)$"
+MICROSECONDS = pa.timestamp("us", "UTC")
 EARLIEST_MILLISECONDS = 10**11
-NUMBER = r"^[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?$"
+NUMBER = r"^\+?[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?$"
 # These make other forms ready: a date alone, a leap second, nanoseconds, a zone's name or none.
 REPAIRS = {
     r"^(.{10})$": "${1}T00:00",
@@ -26,11 +29,17 @@ REPAIRS = {
 
 def parse_times(column: pa.Array) -> pl.Series:
     """Unix milliseconds, or null for what is not a time. A time without a zone is in UTC."""
+    with suppress(pa.ArrowInvalid):
+        # Arrow is slow to refuse, so the first value says which parser to try.
+        if len(column) and str(column[0].as_py()).isdigit():
+            if (numbers := pl.Series(column).cast(pl.UInt64, strict=False)).null_count() == column.null_count:
+                return _parse_unix(numbers.cast(pl.Float64))
+        else:
+            column[:16].cast(MICROSECONDS)
+            return _parse_ready(column)
     texts = pl.Series(column)
     ready = texts.str.contains(READY)
-    if ready.all():
-        return _parse_ready(column)
-    times = pl.Series(dtype=pl.Int64).clear(len(texts))
+    times = nulls(len(texts), pl.Int64)
     times.scatter(ready.arg_true(), _parse_ready(as_arrow(texts.filter(ready))))
     rows = (~ready).arg_true()
     texts = texts.gather(rows).str.strip_chars()
@@ -46,7 +55,8 @@ def parse_times(column: pa.Array) -> pl.Series:
 
 
 def _parse_ready(texts: pa.Array) -> pl.Series:
-    return pl.Series(texts.cast(pa.timestamp("us", "UTC")).view(pa.int64())) // 1000
+    times = pl.Series(texts.cast(MICROSECONDS).view(pa.int64()))
+    return times // 1000 if times.has_nulls() else pl.Series(times.to_numpy() // 1000)
 
 
 def _parse_unix(numbers: pl.Series) -> pl.Series:

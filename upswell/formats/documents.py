@@ -58,11 +58,11 @@ def json_items(blocks: Iterator[bytes], is_array: bool) -> Iterator[Records]:
         copy.flush()
         first = 1
         try:
-            database.execute(
+            items = database.sql(
                 "SELECT encode(json) FROM read_json_objects(?, format = ?, maximum_object_size = ?)",
-                [copy.name, "array" if is_array else "unstructured", MAX_LINE_BYTES],
+                params=[copy.name, "array" if is_array else "unstructured", MAX_LINE_BYTES],
             )
-            for batch in database.to_arrow_reader(BATCH_ITEMS):
+            for batch in items.to_arrow_reader(BATCH_ITEMS):
                 yield pl.Series(batch.column(0)), np.arange(first, first + len(batch))
                 first += len(batch)
         except (duckdb.Error, OSError) as error:
@@ -189,7 +189,7 @@ def _flat_objects(
     listed = ", ".join("'" + pointer.replace("'", "''") + "'" for pointer in pointers)
     is_object = "json_valid(message) AND starts_with(ltrim(message, e' \\t\\r\\n'), '{')"
     values = pl.Series(
-        query(valid, f"CASE WHEN {is_object} THEN json_extract_string(message, [{listed}]) END").column(0)
+        query(valid, f"CASE WHEN {is_object} THEN json_extract_string(message, [{listed}]) END")
     )
     faults.add(values.is_null().arg_true().to_numpy(), NOT_AN_OBJECT)
     cells = [values.list.get(n).alias(name) for n, name in enumerate(paths)]

@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import re
 import shutil
 import sys
 import time
@@ -175,7 +174,7 @@ def _pending_rows(source: Source, options: ReadOptions) -> Iterator[PendingRows]
     blocks, head = source.blocks(options.encoding), b""
     for block in blocks:
         head += block
-        if len(head) >= BLOCK_BYTES or re.search(rb"[^\s\xef\xbb\xbf][^\n]*\n", head):
+        if len(head) >= BLOCK_BYTES or b"\n" in head.removeprefix(codecs.BOM_UTF8).lstrip():
             break
     head = head.removeprefix(codecs.BOM_UTF8)
     if not head.strip():

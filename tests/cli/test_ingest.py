@@ -1,0 +1,92 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import pytest
+
+from tests.support import wait_for
+from tests.support.files import Top, write
+from tests.support.topics import read_topic
+from upswell.storage.kafka import ensure_topics
+
+EVENT = {"postId": "p1", "hashtags": ["a"], "timestamp": "2024-03-16T21:30:00Z", "own": {"kept": True}}
+
+
+@pytest.fixture
+def ingest(settings):
+    variables = {
+        "HOME": settings.home,
+        "KAFKA_SERVERS": settings.kafka_servers,
+        "KAFKA_TOPIC": settings.kafka_topic,
+    }
+    environment = (
+        os.environ | {"TERM": "xterm"} | {f"UPSWELL_{name}": str(value) for name, value in variables.items()}
+    )
+    started = []
+
+    def start(*arguments, stderr=subprocess.PIPE):
+        command = [sys.executable, "-m", "upswell", "ingest", *arguments]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
+        started.append(subprocess.Popen(command, env=environment, text=True, **pipes))
+        return started[-1]
+
+    yield start
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+def test_kafka_gets_what_top_counts_and_nothing_private(ingest, settings, tmp_path):
+    status = {
+        "id": "7",
+        "created_at": "2024-03-15T09:00:00Z",
+        "account": {"id": "9"},
+        "tags": [{"name": "secret"}],
+    }
+    write(tmp_path / "in/events.jsonl", [EVENT, {"postId": 2, "lang": "?"}])
+    write(tmp_path / "in/table.csv", 'Date;Text\n15/03/2024;"#A ""x""\n#b"\n15/03/2024;"#A ""x""\n#b"\n')
+    write(
+        tmp_path / "in/toots.json",
+        [status | {"visibility": "direct"}, status | {"visibility": "public", "tags": []}],
+    )
+    process = ingest(tmp_path / "in", tmp_path / "in/table.csv")
+    said, warned = process.communicate(timeout=120)
+    assert (process.returncode, said) == (
+        0,
+        "Sent 6 posts with 9 hashtags. Skipped 1 record other than public posts.\n",
+    )
+    assert "events.jsonl, line 2: lang" in warned
+    messages = read_topic(settings)
+    assert json.dumps(EVENT).encode() in messages
+    assert not any(b"secret" in message for message in messages)
+    assert Top(write(tmp_path / "sent.jsonl", b"\n".join(messages))).answer == Top(tmp_path / "in").answer
+
+
+@pytest.mark.parametrize(("header", "row"), [("", json.dumps(EVENT)), ("id,text\n", "1,#a")])
+def test_a_pipe_flows_while_it_stays_open(ingest, settings, header, row):
+    ensure_topics(settings)
+    process = ingest("-")
+    process.stdin.write(header)
+    for count in (1, 2):
+        print(row, file=process.stdin, flush=True)
+        wait_for(lambda count=count: len(read_topic(settings)) == count)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(120) == 0
+    assert process.stdout.read() == "Sent 2 posts with 2 hashtags.\n"
+
+
+def test_a_terminal_shows_progress(ingest, tmp_path):
+    screen, terminal = pty.openpty()
+    process = ingest(write(tmp_path / "events.jsonl", [EVENT] * 3), stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError), os.fdopen(screen, "rb", buffering=0) as output:
+        while piece := output.read(4096):
+            shown += piece
+    assert process.wait(120) == 0
+    assert b"100%" in shown
+    assert b"3 posts" in shown
