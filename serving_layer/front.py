@@ -93,6 +93,8 @@ class Front:
     def _refusal(self, headers: dict[bytes, bytes], token: str | None, limit: int) -> Problem | None:
         if token and (refusal := self._tokens.refusal(token, headers.get(b"authorization", b""))):
             return refusal
+        if token and b"upgrade" in headers:  # one that protocol.py missed, so the body may be lost
+            return Problem(400, "this server speaks only HTTP/1.1; leave the header out", "Upgrade")
         return too_large(limit) if int(headers.get(b"content-length", 0)) > limit else None
 
 

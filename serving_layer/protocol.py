@@ -1,8 +1,15 @@
-"""Uvicorn's fast HTTP parser would collect a request's headers without end."""
+"""Mends two faults of Uvicorn's fast HTTP parser.
+
+It collects a request's headers without end. And it drops the body of a request that offers HTTP/2, as
+Java's client does by default, so that header is renamed before the parser sees it.
+"""
+
+import re
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 MAX_HEAD_BYTES = 1 << 20
+UPGRADE = re.compile(rb"\A([A-Z]+ \S+ HTTP/1\.1\r\n(?:[^\r\n]+\r\n)*?)(?i:upgrade):")
 REFUSAL = b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-length: 0\r\nconnection: close\r\n\r\n"
 
 
@@ -15,7 +22,7 @@ class BoundedProtocol(HttpToolsProtocol):
             self.transport.write(REFUSAL)
             self.transport.close()
         else:
-            super().data_received(data)
+            super().data_received(UPGRADE.sub(rb"\1Offered:", data, 1) if b"h2c" in data else data)
 
     def on_headers_complete(self) -> None:
         self._unparsed = 0

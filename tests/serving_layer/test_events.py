@@ -105,6 +105,16 @@ def test_a_large_body_is_refused_before_it_is_sent(api):
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 
 
+def test_an_offer_of_http2_is_passed_over(api):
+    """Java's client makes one by default."""
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+    for _ in range(2):
+        assert api.post(ONE, content=event("java"), headers=INGEST | offer).status_code == 202
+        assert api.get("/healthz", headers=offer).is_success
+    other = INGEST | offer | {"Upgrade": "other"}
+    assert faulted(api.post(BULK, content=b"", headers=other), 400) == ["Upgrade"]
+
+
 def test_endless_headers_are_refused(api):
     with socket.create_connection((api.base_url.host, api.base_url.port), 60) as connection:
         connection.sendall(b"GET / HTTP/1.1\r\nX: ".ljust(MAX_HEAD_BYTES + 1, b"x"))

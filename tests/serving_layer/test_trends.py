@@ -1,14 +1,18 @@
 import datetime as dt
 
 import numpy as np
+import polars as pl
 import pytest
 from mastodon import Mastodon
 
 from tests.support import wait_for
 from tests.support.api import ADMIN, GENERATION, now, tag_hashes
+from upswell.core.baselines import make_baseline
+from upswell.core.history import History, day_rows, hour_rows, observed_hours
 from upswell.core.signals import SHAPE
 from upswell.core.views import BatchState, RecentHours, SinceCutoff
 from upswell.core.windows import DAY, HOUR, MINUTE, WINDOWS, floor, iso
+from upswell.storage.baselines import BASELINE
 from upswell.storage.reports import DAILY_REPORT, DailyReport
 from upswell.storage.shelves import BATCH_STATE, LIVE_VIEW, RECENT_HOURS, view_key
 
@@ -191,6 +195,31 @@ def test_a_blocked_tag_is_nowhere_and_looks_unused(api, publish):
     assert not any(showing())
     assert names(api, region="blocks", k=2) == ["Good", "Fine"]
     assert pages_of(api, "badtag", "blocks") == pages_of(api, "unheard", "blocks")
+
+
+def test_a_page_has_the_usual_curve_until_its_tag_is_blocked(api, api_store, publish):
+    cutoff = floor(now(), HOUR)
+    times = np.arange(cutoff - 3 * DAY, cutoff, MINUTE)
+    uses = pl.concat(
+        pl.DataFrame({"tag": np.full(len(times), tag), "time": times, "author": times})
+        for tag in tag_hashes(["Steady", "Dormant"])
+    )
+    hours = hour_rows(uses)
+    totals = hours.group_by("hour").agg(pl.col("count").sum())
+    sources = pl.DataFrame(schema={"region": pl.String, "client": pl.String, "count": pl.Int64})
+    history = History(hours, day_rows(uses), totals, sources)
+    baseline = make_baseline(history, observed_hours(totals, cutoff, int(times[0])), cutoff)
+    api_store.put(BASELINE, baseline, view_key(7, "region:usual"))
+    api_store.put(BATCH_STATE, BatchState(2, cutoff, now(), baselines=7))
+    publish({"region:usual": {"Steady": 60, "Sudden": 40}})
+
+    assert names(api, region="usual") == ["Sudden"]
+    for tag in ("steady", "dormant"):
+        series = api.get(f"/api/v1/hashtags/{tag}?region=usual").json()["series"]
+        assert len(series["expected"]) == len(series["counts"]) == 61
+        assert series["expected"][:60] == pytest.approx([1] * 60, abs=0.1)
+        api.put(f"/api/v1/admin/blocks/{tag}", headers=ADMIN).raise_for_status()
+        assert pages_of(api, tag, "usual") == pages_of(api, "unheard", "usual")
 
 
 def test_a_held_tag_is_counted_but_not_shown_as_a_trend(api, api_store, publish):

@@ -288,7 +288,8 @@ class _Faults:
             if client is not None:
                 with suppress(KafkaException):
                     client.poll(0)
-            cause, self._cause = self._cause or error.str(), ""
+            # Negative codes are the client's own; the others are a broker's answer, and need no cause.
+            cause, self._cause = (error.code() < 0 and self._cause) or error.str(), ""
             raise Unavailable(f"Kafka at {self._servers} failed: {cause}") from None
         self._cause = ""
 
