@@ -16,7 +16,7 @@ from batch_layer.ledger import load_ledger
 from batch_layer.locks import LEASE_SECONDS, Lock, claim_within, named_lock
 from batch_layer.positions import ARCHIVE_LOCK, Archived, resume, topic_ids
 from batch_layer.tables import MESSAGES
-from upswell.core.errors import UpswellError
+from upswell.core.errors import Unavailable, UpswellError
 from upswell.core.windows import DAY, SECOND
 from upswell.jvm.spark import spark_path
 from upswell.settings import Settings
@@ -110,6 +110,10 @@ def _attend(spark: SparkSession, settings: Settings, query: StreamingQuery, lock
         # Whoever started the query hears of its failure from Spark.
         with suppress(Exception):
             while not query.awaitTermination(1):
+                try:
+                    lock.confirm()
+                except Unavailable:
+                    query.stop()
                 if settings.retention_days and time.monotonic() >= due:
                     due = time.monotonic() + EXPIRY_SECONDS
                     try:

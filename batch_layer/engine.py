@@ -113,7 +113,7 @@ def join_parcels(parcels: Iterable[Frames]) -> Frames:
     return {name: pl.concat(parts.pop(name), rechunk=True) for name in list(parts)}
 
 
-def by_shard(rows: pl.DataFrame, shard: pl.Expr) -> Iterator[tuple[int, pl.DataFrame]]:
+def by_shard(rows: pl.DataFrame, shard: pl.Expr | pl.Series) -> Iterator[tuple[int, pl.DataFrame]]:
     """Splits rows by a number, and keeps their order."""
     parts = rows.with_columns(_shard=shard).partition_by("_shard", as_dict=True, include_key=False)
     return ((number, part) for (number,), part in parts.items())
@@ -142,7 +142,7 @@ def _shuffle(
 
 def _packed(parcels: Iterable[Parcel]) -> Iterator[tuple[int, bytes]]:
     for shard, frames in parcels:
-        # In slices, since the JVM holds each buffer whole, and in several copies.
+        # In slices, since the JVM holds each buffer whole. A shuffle keeps the order of one task's rows.
         for start in range(0, max(1, *(frame.height for frame in frames.values())), BUFFER_ROWS):
             slices = {name: frame.slice(start, BUFFER_ROWS) for name, frame in frames.items()}
             yield (

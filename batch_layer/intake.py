@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from batch_layer.checks import require
-from batch_layer.engine import Engine, Frames, Parcel, by_shard
+from batch_layer.engine import Engine, Frames, Parcel, by_shard, join_parcels
 from batch_layer.ledger import Change, Hour, Ledger
 from batch_layer.tables import DELETED, MESSAGES, POST_IDS, SET_ASIDE, USES
 from upswell.core.events import parse_messages
@@ -102,27 +102,33 @@ def distinct_authors(ledger: Ledger) -> int:
 
 
 def _scatter(lake: Lake, shards: int, parts: list[Unread]) -> Iterator[Parcel]:
-    for part in parts:
-        for raw in read_messages(lake, part):
-            messages = parse_messages(raw["value"], raw["received"])
-            posts = messages.posts.hstack(raw.select("offset", "received")).with_columns(
-                pl.col("post").reinterpret(signed=True),
-                partition=pl.lit(int(part.partition), pl.Int32),
-                tags=np.bincount(messages.uses["row"].to_numpy(), minlength=raw.height).astype(np.int32),
-            )
-            shard = pl.Series((((posts["post"].to_numpy() >> 32) + 2**31) * shards >> 32).astype(np.int32))
-            uses = dict(by_shard(messages.uses.drop("row"), shard.gather(messages.uses["row"])))
-            valid = posts["reason"].is_null()
-            refused = posts.filter(~valid).select("received", "offset", "reason")
-            where = {name: pl.lit(getattr(part, name)) for name in ("topic", "log", "partition")}
-            yield (
-                int(raw["offset"][0]) // PARSED_AT_ONCE % shards,
-                {"read": pl.DataFrame({"rows": [raw.height]}), "refused": refused.with_columns(**where)},
-            )
-            kept = posts.drop("reason", "weight", "account_created").filter(valid)
-            no_uses = messages.uses.drop("row").clear()
-            for number, rows in by_shard(kept, shard.filter(valid)):
-                yield number, {"posts": rows, "uses": uses.get(number, no_uses)}
+    # A task's messages are split all at once, so that the parcels stay few however many shards there are.
+    parsed = join_parcels(_parsed(part, raw) for part in parts for raw in read_messages(lake, part))
+    if not parsed:
+        return
+    yield parts[0].start % shards, {name: parsed[name] for name in ("read", "refused")}
+    posts, uses = parsed["posts"], parsed["uses"]
+    shard = (((posts["post"].to_numpy() >> 32) + 2**31) * shards >> 32).astype(np.int32)
+    their_uses = dict(by_shard(uses, pl.Series(np.repeat(shard, posts["tags"].to_numpy()))))
+    for number, rows in by_shard(posts, pl.Series(shard)):
+        yield number, {"posts": rows, "uses": their_uses.get(number, uses.clear())}
+
+
+def _parsed(part: Unread, raw: pl.DataFrame) -> Frames:
+    messages = parse_messages(raw["value"], raw["received"])
+    posts = messages.posts.hstack(raw.select("offset", "received")).with_columns(
+        pl.col("post").reinterpret(signed=True),
+        partition=pl.lit(int(part.partition), pl.Int32),
+        tags=np.bincount(messages.uses["row"].to_numpy(), minlength=raw.height).astype(np.int32),
+    )
+    valid = posts["reason"].is_null()
+    where = {name: pl.lit(getattr(part, name)) for name in ("topic", "log", "partition")}
+    return {
+        "read": pl.DataFrame({"rows": [raw.height]}),
+        "refused": posts.select("received", "offset", "reason").filter(~valid).with_columns(**where),
+        "posts": posts.drop("reason", "weight", "account_created").filter(valid),
+        "uses": messages.uses.drop("row"),
+    }
 
 
 def _gather(lake: Lake, index: list[DataFile], shards: int, shard: int, frames: Frames) -> Taken:

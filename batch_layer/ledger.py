@@ -9,7 +9,8 @@ from collections import Counter
 
 import msgspec
 
-from batch_layer.tables import DERIVED, RUNS
+from batch_layer.tables import DERIVED, MESSAGES, RUNS
+from upswell.core.errors import UpswellError
 from upswell.core.moderation import Rules
 from upswell.storage.delta import APPLICATION, DataFile, Lake
 from upswell.storage.files import read_file, replace_file
@@ -100,6 +101,12 @@ def recover(lake: Lake, recount: bool = False) -> Ledger:
     if ids == ledger.tables and not recount:
         _make_changes(lake, ledger)
         return ledger
+    if not recount and ledger.messages > lake.listing(MESSAGES)["rows"].sum():
+        lost = ", ".join(name for name in ids if ids[name] != ledger.tables.get(name))
+        raise UpswellError(
+            f"The Delta table {lost} is gone from {lake.url}, and the archive no longer holds every message. "
+            "Restore the table, or run `upswell batch rebuild --recount` to count only what the archive holds."
+        )
     files = {table.name: lake.files(table) for table in DERIVED}
     fresh = Ledger(
         sequence=max(

@@ -14,7 +14,6 @@ from upswell.settings import Settings
 from upswell.storage import kafka
 from upswell.storage.delta import Lake
 
-
 ARCHIVE_LOCK = "archive"
 
 

@@ -11,11 +11,12 @@ from batch_layer.ledger import Ledger
 from batch_layer.recent import HOURS, publish_recent
 from batch_layer.tables import OUTCOMES, RUNS, USES
 from batch_layer.versions import expire, versions
+from upswell.core.baselines import REFRESH
 from upswell.core.decisions import Decision, standing
 from upswell.core.hashing import hash_texts
 from upswell.core.scopes import GLOBAL
 from upswell.core.views import BatchState
-from upswell.core.windows import HOUR, MINUTE, ONE_DAY, SECOND
+from upswell.core.windows import HOUR, MINUTE, ONE_DAY, SECOND, floor
 from upswell.storage.baselines import BASELINE, drop_known_authors
 from upswell.storage.cassandra import Store
 from upswell.storage.shelves import BATCH_STATE, HEARTBEAT, LIVE_SERIES, RECENT_HOURS, view_key
@@ -23,13 +24,12 @@ from upswell.storage.shelves import BATCH_STATE, HEARTBEAT, LIVE_SERIES, RECENT_
 if TYPE_CHECKING:
     from batch_layer.run import Run
 
-BASELINES_LAST = 6 * HOUR
 COMPARED_TAGS = 100
 LIVE_WAIT_SECONDS = 10
 
 
-def baselines_due(ledger: Ledger, state: BatchState | None, cutoff: int) -> bool:
-    return cutoff - ledger.baselines_cutoff >= (BASELINES_LAST if state and state.baselines else HOUR)
+def baselines_due(ledger: Ledger, cutoff: int) -> bool:
+    return ledger.baselines_cutoff != floor(cutoff, REFRESH)
 
 
 def publish_views(
@@ -44,8 +44,9 @@ def publish_views(
     before = store.get(BATCH_STATE)
     baselines_version = before.baselines if before else 0
     if baselines:
-        made = publish_baselines(run.engine, run.settings, ledger, version, cutoff, gaps)
-        baselines_version, ledger.baselines_cutoff = version if made else 0, cutoff
+        ledger.baselines_cutoff = floor(cutoff, REFRESH)
+        made = publish_baselines(run.engine, run.settings, ledger, version, ledger.baselines_cutoff, gaps)
+        baselines_version = version if made else 0
     bans = [decision for decision in standing(decisions).values() if decision.action == "ban"]
     banned_at = dict(zip(hash_texts([ban.subject for ban in bans]), (ban.at for ban in bans), strict=True))
     taken_back = publish_recent(run.engine, run.settings, ledger, version, cutoff, banned_at)

@@ -147,8 +147,16 @@ def _gather(
     settings: Settings, version: int, start: int, shard: int, frames: Frames
 ) -> list[tuple[int, int, int]]:
     taken_back = frames.pop("taken_back").rows() if "taken_back" in frames else []
-    if not frames:
-        return taken_back
+    if frames:
+        with Store(settings) as store:
+            note_scopes(store, RECENT_HOURS, version, shard, frames["scopes"]["scope"].unique().to_list())
+            store.put_many(
+                RECENT_HOURS, ((view_key(version, scope), "", view) for scope, view in _views(start, frames))
+            )
+    return taken_back
+
+
+def _views(start: int, frames: Frames) -> Iterator[tuple[str, RecentHours]]:
     # In order of key first, so that ties at the edge are cut as the lists order them.
     leaders = frames["leaders"].sort("key").filter(_leads(TAGS)).sort("tag").select(*CELL, "hashtag")
     rows = leaders.select(*CELL, row=pl.int_range(pl.len(), dtype=pl.UInt32).over("scope"))
@@ -161,14 +169,8 @@ def _gather(
         {} if frame is None else frame.partition_by("scope", as_dict=True)
         for frame in (leaders, hours.drop_nulls("row"), sums.agg(pl.sum("total"), pl.max("ceiling")), pairs)
     ]
-    with Store(settings) as store:
-        note_scopes(store, RECENT_HOURS, version, shard, list(sizes))
-        views = (
-            (view_key(version, scope), "", _view(start, size, *(frames.get((scope,)) for frames in by_scope)))
-            for scope, size in sizes.items()
-        )
-        store.put_many(RECENT_HOURS, views)
-    return taken_back
+    for scope, size in sizes.items():
+        yield scope, _view(start, size, *(parts.get((scope,)) for parts in by_scope))
 
 
 def _view(

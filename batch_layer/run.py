@@ -44,6 +44,11 @@ SPARK = {
 }
 
 
+def spark_engine(settings: Settings) -> Engine:
+    """Starts its JVM only once there is a job."""
+    return Engine(cache(partial(spark_session, settings, "batch", **SPARK)))
+
+
 def run_batch(
     settings: Settings,
     step: str | None = None,
@@ -55,7 +60,7 @@ def run_batch(
     say: Say = lambda _: None,
 ) -> None:
     """With no step, all that is due. `span` is counted again even if nothing in it has changed."""
-    engine = engine or Engine(cache(partial(spark_session, settings, "batch", **SPARK)))
+    engine = engine or spark_engine(settings)
     with Store(settings) as store, run_lock(settings, say) as lock:
         lake = Lake(settings)
         run = Run(settings, engine, lake, store, lock, recover(lake, from_archive), say, time.monotonic())
@@ -67,12 +72,14 @@ def run_batch(
             say("The archive holds no events yet, so there is nothing to publish.")
             return
         views, reports = step not in ("daily", "year"), step != "hourly"
-        run.mark_stale(span, views, reports, everything=step == "rebuild")
+        if step == "baselines" and span:
+            run.ledger.baselines_cutoff = 0  # they are of the present, whatever the dates
+        run.mark_stale(None if step == "baselines" else span, views, reports, everything=step == "rebuild")
         run.count(hourly=views, daily=reports)
         if reports:
             run.report()
         if views:
-            run.publish(archived, decisions, step)
+            run.publish(archived, decisions, with_baselines=step != "hourly")
         if step in (None, "year", "rebuild"):
             force = step == "rebuild" or span is not None
             publish_years(engine, settings, store, years, force)
@@ -160,10 +167,10 @@ class Run:
             self.ledger.unreported_days = set()
             self._commit()
 
-    def publish(self, archived: Archived, decisions: list[Decision], step: str | None) -> None:
+    def publish(self, archived: Archived, decisions: list[Decision], with_baselines: bool) -> None:
         ledger, state = self.ledger, self.store.get(BATCH_STATE)
         cutoff = max(floor(ledger.read_until, HOUR), state.cutoff if state else 0)
-        baselines = step == "baselines" or (step != "hourly" and baselines_due(ledger, state, cutoff))
+        baselines = with_baselines and baselines_due(ledger, cutoff)
         if (
             state
             and (state.cutoff, state.gaps) == (cutoff, archived.gaps())

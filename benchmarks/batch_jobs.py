@@ -1,0 +1,91 @@
+"""One engine's exact hourly counts and authors, from the archive in UPSWELL_HOME. Run by benchmarks.batch.
+
+Each drops repeats, counts a tag once per post, and writes a row per hour, tag and scope: everyone, each
+region, each language.
+"""
+
+import sys
+
+from upswell.settings import load_settings
+
+FIELDS = (
+    "postId string, hashtags array<string>, timestamp timestamp, region string, lang string, userId string"
+)
+COUNTS = """
+    SELECT hour, region, lang, tag, count(*) AS count, count(DISTINCT author) AS authors FROM uses
+    GROUP BY GROUPING SETS ((hour, tag), (hour, tag, region), (hour, tag, lang))
+"""
+
+
+def upswell(settings) -> None:
+    """Also checks each message, and keeps what later runs need: ids, uses, spellings and five-minute slots."""
+    import polars as pl
+
+    from batch_layer.catching_up import unread
+    from batch_layer.counts import recount
+    from batch_layer.intake import take_in
+    from batch_layer.ledger import commit, recover
+    from batch_layer.positions import Archived
+    from batch_layer.run import spark_engine
+    from upswell.storage.delta import Lake
+
+    lake, engine = Lake(settings), spark_engine(settings)
+    ledger = recover(lake, recount=True)
+    hours = take_in(engine, lake, ledger, unread(Archived(lake), pl.lit(True), {}, {}))
+    commit(lake, ledger)
+    recount(engine, lake, ledger, hours, set())
+    commit(lake, ledger)
+
+
+def spark(settings) -> None:
+    from upswell.jvm.spark import spark_session
+
+    # Adaptive execution merges these to what the data needs.
+    session = spark_session(settings, "plain", **{"spark.sql.shuffle.partitions": 200})
+    session.sql(f"""
+        WITH parsed AS (
+            SELECT from_json(cast(value AS string), '{FIELDS}') AS event, received, offset
+            FROM delta.`{settings.data}/messages`
+        ), posts AS (
+            SELECT event.* FROM parsed
+            QUALIFY row_number() OVER (PARTITION BY event.postId ORDER BY received, offset) = 1
+        ), uses AS (
+            SELECT date_trunc('hour', timestamp) AS hour, region, lang, userId AS author,
+                explode(array_distinct(transform(hashtags, tag -> lower(tag)))) AS tag
+            FROM posts
+        ) {COUNTS}
+    """).write.mode("overwrite").parquet(f"{settings.home}/spark")
+
+
+def duckdb(settings) -> None:
+    import duckdb
+    from deltalake import DeltaTable
+
+    shape = '{"postId": "VARCHAR", "hashtags": ["VARCHAR"], "timestamp": "TIMESTAMP", "region": "VARCHAR", "lang": "VARCHAR", "userId": "VARCHAR"}'
+    database = duckdb.connect(
+        config={
+            "temp_directory": f"{settings.home}/spill",
+            "memory_limit": "8GB",
+            "preserve_insertion_order": False,
+        }
+    )
+    (settings.home / "duckdb").mkdir(exist_ok=True)
+    database.sql(f"""
+        COPY (
+            WITH parsed AS (
+                SELECT unnest(from_json(decode(value), '{shape}')), received, "offset"
+                FROM read_parquet({DeltaTable(f"{settings.data}/messages").file_uris()})
+            ), posts AS (
+                SELECT * FROM parsed
+                QUALIFY row_number() OVER (PARTITION BY postId ORDER BY received, "offset") = 1
+            ), uses AS (
+                SELECT date_trunc('hour', timestamp) AS hour, region, lang, userId AS author,
+                    unnest(list_distinct([lower(tag) FOR tag IN hashtags])) AS tag
+                FROM posts
+            ) {COUNTS}
+        ) TO '{settings.home}/duckdb/counts.parquet'
+    """)
+
+
+if __name__ == "__main__":
+    {"upswell": upswell, "spark": spark, "duckdb": duckdb}[sys.argv[1]](load_settings())

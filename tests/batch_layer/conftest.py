@@ -1,0 +1,15 @@
+import pytest
+
+
+@pytest.fixture
+def site(settings, spark, monkeypatch):
+    """An installation whose archive runs. Its jobs are cut small, so that a few posts make many shards."""
+    from batch_layer import archive, engine
+    from tests.batch_layer.harness import Installation
+
+    monkeypatch.setattr(archive, "TRIGGER_SECONDS", 0.3)
+    monkeypatch.setattr(engine, "FEW_ROWS", 20)
+    installation = Installation(settings, spark)
+    installation.start_archive()
+    yield installation
+    installation.close()
