@@ -1,19 +1,18 @@
 """The dashboard in headless Chromium, against a real API."""
 
 import re
-import shutil
-from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import quote
 
 import numpy as np
 import pytest
 from msgspec.structs import replace
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from serving_layer import examples
 from tests.support import wait_for
 from tests.support.api import ADMIN, ADMIN_TOKEN, Stream, now, serving, tag_hashes
+from tests.support.browser import browser as browser
 from upswell.core.windows import DAY, MINUTE
 from upswell.core.year_report import Top
 from upswell.storage.cassandra import Store
@@ -31,22 +30,6 @@ VIEWS = {
 }
 DECEMBER_15 = 1_734_220_800_000
 expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        path = (
-            shutil.which("chromium")
-            or shutil.which("chromium-browser")
-            or playwright.chromium.executable_path
-        )
-        if not Path(path).exists():
-            pytest.skip("There is no Chromium: put one on PATH, or run `playwright install chromium`")
-        # It may look up no name, so a page that needed the network would fail.
-        yield playwright.chromium.launch(
-            executable_path=path, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        )
 
 
 @pytest.fixture(scope="module")
@@ -139,13 +122,13 @@ def test_the_keyboard_reaches_a_tags_page_through_search(page, site):
     page.keyboard.press("Enter")
     expect(page.get_by_role("heading", level=1)).to_have_text(f"#{MARKUP}")
     expect(page).to_have_title(f"#{MARKUP} · Upswell")
-    expect(page.locator(".why")).to_contain_text("No. 2 in trends")
+    expect(page.locator(".why")).to_contain_text("Listed")
     expect(page.locator(".curves canvas")).to_be_visible()
     page.get_by_text("Show the numbers").click()
     expect(page.locator("details tbody tr")).to_have_count(61)
 
     page.goto("/?view=tag&tag=%23rare")
-    expect(page.locator(".why")).to_contain_text("Not in trends")
+    expect(page.locator(".why")).to_contain_text("Not listed")
     expect(page.locator(".why p")).to_have_text(site.client.get("/api/v1/hashtags/rare").json()["why"])
 
 

@@ -22,6 +22,9 @@ export async function request(path, parameters = {}, options = {}) {
   throw new ApiError(response.status, problem.detail ?? `The server answered ${response.status}.`);
 }
 
+/** With its #, or a browser would take a search for ".." as a step up the path. */
+export const tagInPath = (tag) => encodeURIComponent(`#${tag}`);
+
 export const get = async (path, parameters) => (await request(path, parameters)).json();
 
 /** An element that shows `draw(await load())` until `signal` ends it, again `every` so many milliseconds.

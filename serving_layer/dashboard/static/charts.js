@@ -46,13 +46,13 @@ export function curves(signal, unit) {
     const line = { width: 2, points: { show: false }, value: (_, value) => number(value) };
     return {
       ...size(),
-      padding: [12, 12, 0, 0],
+      padding: [12, 28, 0, 0],
       cursor: { y: false, drag: { x: false } },
       scales: { y: { range: (_, __, most) => [0, Math.max(most * 1.08, 4)] } },
       axes: [
-        { ...axis, grid: { show: false }, size: 32, space: 90, incrs: [60, 300, 600, 900, 1800, 3600, 7200, 14_400, 21_600, 43_200],
+        { ...axis, grid: { show: false }, size: 32, space: 70, incrs: [60, 300, 600, 900, 1800, 3600, 7200, 14_400, 21_600, 43_200],
           values: (_, times) => times.map((time) => clock(time * 1000)) },
-        { ...axis, grid: { stroke: colour("line"), width: 1 }, size: 48, space: 45, values: (_, values) => values.map(compact) },
+        { ...axis, grid: { stroke: colour("line"), width: 1 }, size: 44, space: 45, values: (_, values) => values.map(compact) },
       ],
       series: [
         { label: "Time", value: (_, time) => (time == null ? "–" : clock(time * 1000)) },

@@ -6,6 +6,7 @@ const languages = new Intl.DisplayNames("en", { type: "language" });
 export const WINDOWS = { "5m": "5 minutes", "1h": "hour", "24h": "24 hours" };
 
 export const number = (value) => (value == null ? "–" : (Math.abs(value) < 100 ? tenths : whole).format(value));
+export const score = (value) => (Math.abs(value) < 100 ? value.toFixed(1) : number(value));
 export const compact = (value) => short.format(value);
 export const counted = (value, one, many = `${one}s`) => `${number(value)} ${value === 1 ? one : many}`;
 

@@ -1,11 +1,11 @@
 import { feed, get } from "./api.js";
 import { h } from "./dom.js";
-import { duration, moment, number } from "./format.js";
+import { counted, duration, moment, number } from "./format.js";
 import { badge, heading, notice, tile } from "./parts.js";
 
 const STALE_SECONDS = 60;
 const secondsSince = (time) => Math.max(0, Math.round((Date.now() - Date.parse(time)) / 1000));
-const inWords = (name) => name.replace(/_|(?=[A-Z])/g, " ").toLowerCase();
+const inWords = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
 
 const part = (name, [tone, state], role) =>
   h("li.card.part", null, h("h2", null, name), badge(tone, state), h("p", null, role));
@@ -33,7 +33,7 @@ const speedFacts = (stream) =>
     ["Uses of tags", number(stream.uses)],
     ["Repeats dropped", number(stream.repeats)],
     ["Set aside as unreadable", number(stream.setAside)],
-    ["Regions and languages", number(stream.scopes)],
+    ["Scopes with lists", number(stream.scopes)],
   ]);
 
 const batchFacts = (batch) =>
@@ -41,8 +41,10 @@ const batchFacts = (batch) =>
     ["Last run", moment(batch.finishedAt)],
     ["Exact until", moment(batch.cutoff)],
     ["First post", batch.firstPostAt ? moment(batch.firstPostAt) : "–"],
-    ...Object.entries(batch.messages).map(([outcome, count]) => [`Messages: ${inWords(outcome)}`, number(count)]),
   ]);
+
+const archiveFacts = ({ messages }) =>
+  facts("Archived messages", Object.entries(messages).map(([outcome, count]) => [inWords(outcome), number(count)]));
 
 function draw(status) {
   const { stream, batch, problems } = status;
@@ -51,10 +53,10 @@ function draw(status) {
     parts(status),
     h("dl.tiles", null,
       tile("Events a second", number(stream?.usesPerSecond), "Uses of a tag"),
-      tile("Behind by", stream ? duration(stream.behindSeconds) : "–", stream && `${number(stream.lag)} messages unread`),
+      tile("Behind by", stream ? duration(stream.behindSeconds) : "–", stream && `${counted(stream.lag, "message")} unread`),
       tile("A round takes", stream ? duration(stream.roundSeconds) : "–", "From Kafka to the lists"),
       tile("Live error", batch?.liveError == null ? "–" : `${(batch.liveError * 100).toFixed(2)}%`, "Against exact counts")),
-    h("div.pair", null, stream && speedFacts(stream), batch && batchFacts(batch)),
+    h("div.pair", null, stream && speedFacts(stream), batch && [batchFacts(batch), archiveFacts(batch)]),
   ];
 }
 

@@ -1,9 +1,9 @@
 import { feed, get } from "./api.js";
 import { sparkline } from "./charts.js";
 import { h } from "./dom.js";
-import { WINDOWS, clock, counted, number, scopeName } from "./format.js";
+import { WINDOWS, clock, counted, moment, number, scopeName, score } from "./format.js";
 import { badge, countWithBounds, emptyState, heading, staleNotice, table, tagLink, unseen } from "./parts.js";
-import { menu, scopePicker, segments, windowPicker } from "./pickers.js";
+import { menu, rowsPicker, scopePicker, segments, windowPicker } from "./pickers.js";
 import { changed, scopeOf } from "./route.js";
 
 const SORTS = {
@@ -34,11 +34,18 @@ function movement({ hashtag, rank }, earlier) {
   return h(`span.move.${way}`, null, unseen(`${way} `), Math.abs(gain));
 }
 
-function againstUsual({ count, expected }) {
+function usual({ count, expected }) {
   if (expected == null) return h("span.muted", { title: "There is no history to compare with yet" }, "–");
-  if (expected < 1) return badge("accent", "unusual");
+  if (expected < 1) return h("span.muted", null, "< 1");
   const times = count / expected;
-  return badge(times >= 2 ? "accent" : "plain", `${number(times < 10 ? times : Math.round(times))}×`);
+  return [times >= 2 && badge("plain", `${Math.round(times)}×`), h("span.muted", null, number(Math.round(expected)))];
+}
+
+/** An hour's minutes are too many to read at this size, so they are added in threes, back from the open one. */
+function recent({ series }, window, uses) {
+  const threes = () => Array.from({ length: 20 }, (_, place) => series.slice(3 * place + 1, 3 * place + 4).reduce((sum, count) => sum + count, 0));
+  const step = { "5m": "minute", "1h": "three minutes", "24h": "hour" }[window];
+  return sparkline(window === "1h" ? threes() : series, { open: true, label: `${uses} per ${step}` });
 }
 
 function list(answer, { kind, window, sort }, earlier) {
@@ -48,12 +55,11 @@ function list(answer, { kind, window, sort }, earlier) {
       hint: "Arrows show the movement that this page has seen in the last five minutes" },
     { title: kind === "search" ? "Search" : "Tag", names: true, style: "name",
       cell: (row) => [tagLink(row.hashtag, { kind }), h("small.narrow", null, counted(row.authors, "author"))] },
-    { title: [h("span.wide", null, `Last ${WINDOWS[window]}`)], style: "graph",
-      cell: (row) => sparkline(row.series, { open: true, label: `${uses} per ${window === "24h" ? "hour" : "minute"}` }) },
+    { title: [h("span.wide", null, `Last ${WINDOWS[window]}`)], style: "graph", cell: (row) => recent(row, window, uses) },
     { title: uses, style: "number", cell: countWithBounds },
+    { title: "Usual", style: "number wide usual", hint: "The count that was expected at this hour", cell: usual },
     { title: "Authors", style: "number wide", cell: (row) => number(row.authors) },
-    { title: "vs usual", style: "number wide", hint: "The count over the expected count", cell: againstUsual },
-    !["count", "authors"].includes(sort) && { title: "Score", style: "number wide score", cell: (row) => number(row.score) },
+    !["count", "authors"].includes(sort) && { title: "Score", style: "number wide", cell: (row) => badge("accent", score(row.score)) },
   ], answer.trending, (row) => row.hashtag);
 }
 
@@ -62,17 +68,17 @@ function nothing(choices) {
   const where = [`in the last ${WINDOWS[window]} (`, h("bdi", null, scopeName(choices)), ")."];
   if (sort === "trending") {
     const action = h("a.button", { href: changed({ sort: "count" }) }, "Show the most used");
-    return emptyState("Nothing is trending", ["Nothing has stood out, with enough authors, ", where], action);
+    return emptyState("Nothing is trending", ["No tag has had unusually many authors ", where], action);
   }
   const hint = [" Send some with ", h("code", null, "upswell ingest"), " or ", h("code", null, "upswell simulate"), "."];
   return emptyState(`No ${kind === "search" ? "searches" : "posts"} yet`, ["None came ", where, hint]);
 }
 
-const summary = ({ from, computedAt, exactUntil, window }) =>
+const summary = ({ from, computedAt, exactUntil, window, trending }) =>
   h("p.footnote", null,
-    `From ${clock(from)}${window === "24h" ? " yesterday" : ""} to ${clock(computedAt, true)}. `,
-    exactUntil && `Exact until ${clock(exactUntil)}, and live since. `,
-    "A count with ≈ is an estimate; the tag’s page gives its bounds.");
+    `Counted since ${(window === "24h" ? moment : clock)(from)}, and updated at ${clock(computedAt, true)}. `,
+    exactUntil && `Exact until ${moment(exactUntil)}. `,
+    trending.some(({ countBounds: [low, high] }) => low < high) && "A count with ≈ is an estimate; the tag’s page gives its bounds.");
 
 export function livePage(choices, signal) {
   const { window, sort, kind, k } = choices;
@@ -95,9 +101,9 @@ export function livePage(choices, signal) {
       h("div.pickers", null,
         scopePicker(),
         menu("Sort", "sort", Object.fromEntries(Object.entries(SORTS).map(([name, [text]]) => [name, text]))),
+        rowsPicker(),
         windowPicker(),
-        segments("Source", "kind", { post: "Posts", search: "Searches" }),
-        menu("Rows", "k", { 10: "10", 25: "25", 50: "50", 100: "100" })),
+        segments("Source", "kind", { post: "Posts", search: "Searches" })),
       feed({ signal, load: () => get("trending", asked), draw, every: 2000, paused }),
     ],
   };

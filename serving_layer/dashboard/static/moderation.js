@@ -1,4 +1,4 @@
-import { feed, request } from "./api.js";
+import { feed, request, tagInPath } from "./api.js";
 import { h } from "./dom.js";
 import { WINDOWS, counted, moment, number, scopeName } from "./format.js";
 import { badge, emptyState, heading, notice, table, tagName, unseen } from "./parts.js";
@@ -54,7 +54,7 @@ const action = (style, text, name, onclick) =>
 function reviewTab({ call, act, read }, signal) {
   const button = (style, text, name, method, path, done) =>
     action(style, text, name, ({ currentTarget }) =>
-      act(currentTarget, list, () => call(method, path.replace("*", () => encodeURIComponent(name))).then(() => [h("bdi", null, name), done])));
+      act(currentTarget, list, () => call(method, path.replace("*", () => tagInPath(name))).then(() => [h("bdi", null, name), done])));
 
   const held = (row) =>
     h("li.held", { "data-key": `${row.kind} ${row.hashtag}` },
@@ -69,8 +69,9 @@ function reviewTab({ call, act, read }, signal) {
         button(".danger", "Block", row.hashtag, "PUT", "blocks/*", " is blocked.")));
 
   const draw = ({ queue, total, decided, scopesLeftOut }) => [
+    total > 0 && h("p.footnote", null, `${counted(total, "tag")} held, those with the most authors first.`),
     queue.length ? h("ul.card", null, queue.map(held)) : emptyState("Nothing waits for review", "A spike that looks bought or scripted is held here, with the reason."),
-    total > queue.length && h("p.footnote", null, `The ${queue.length} largest of ${number(total)} are shown.`),
+    total > queue.length && h("p.footnote", null, `The first ${queue.length} are shown.`),
     scopesLeftOut > 0 && h("p.footnote", null, `The ${number(scopesLeftOut)} narrowest scopes were not searched.`),
     decided.length > 0 && table("Earlier verdicts", [
       { title: "Decided", names: true, style: "name", cell: (row) => tagName(row.hashtag) },
@@ -103,7 +104,7 @@ function transfers({ call, act }, list) {
 function listTab(name, admin, signal) {
   const { call, act, read } = admin;
   const { subject, add, lift, nameOf, meaning } = LISTS[name];
-  const pathOf = (text) => `${name}/${encodeURIComponent(text)}`;
+  const pathOf = (text) => `${name}/${(name === "bans" ? encodeURIComponent : tagInPath)(text)}`;
   const input = (name, required) => h("input", { name, required, dir: "auto", autocomplete: "off", spellcheck: "false" });
 
   function onsubmit(event) {

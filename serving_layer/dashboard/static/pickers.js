@@ -24,6 +24,8 @@ export function menu(label, name, options) {
 
 export const windowPicker = () => segments("Window", "window", { "5m": "5 min", "1h": "1 hour", "24h": "24 hours" });
 
+export const rowsPicker = () => menu("Rows", "k", { 10: "10", 25: "25", 50: "50", 100: "100" });
+
 const knownScopes = { post: { regions: [], languages: [] }, search: { regions: [], languages: [] } };
 
 export function scopePicker({ withLanguages = true } = {}) {

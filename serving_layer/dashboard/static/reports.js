@@ -3,7 +3,7 @@ import { bar, sparkline } from "./charts.js";
 import { h } from "./dom.js";
 import { counted, moment, number, regionName } from "./format.js";
 import { emptyState, heading, notice, table, tagLink } from "./parts.js";
-import { field, menu, scopePicker, segments } from "./pickers.js";
+import { field, rowsPicker, scopePicker, segments } from "./pickers.js";
 import { changed, go } from "./route.js";
 
 const DAY = 86_400_000;
@@ -69,10 +69,11 @@ export function reportsPage(choices, signal) {
   };
   const whole = period === "year" &&
     h("a.button.primary", { href: `api/v1/${dates.path}?${new URLSearchParams({ format: "html", region })}` }, "Open the full review");
-  const draw = ({ top, instead, complete, partial, zone }) => instead ?? [
-    (partial || complete === false) && notice("plain", `This is part of the ${period}.`, "Later batch runs may add to it."),
+  const draw = ({ top, instead, complete, partial, firstDay, lastDay, zone }) => instead ?? [
+    partial && notice("plain", "This is part of the year.", `The records run from ${inWords(firstDay)} to ${inWords(lastDay)}.`),
+    complete === false && notice("plain", "This is part of the day.", "Later batch runs will add to it."),
     ranking(top, period),
-    h("div.under", null, h("p.footnote", null, `Days are those of ${zone}.`), whole),
+    h("div.under", null, h("p.footnote", null, `A day runs from midnight to midnight, ${zone}.`), whole),
   ];
   return {
     title: dates.title,
@@ -82,7 +83,7 @@ export function reportsPage(choices, signal) {
         segments("Report", "period", { day: "Daily", year: "Year" }, period),
         stepper(dates),
         scopePicker({ withLanguages: false }),
-        menu("Rows", "k", { 10: "10", 25: "25", 50: "50", 100: "100" })),
+        rowsPicker()),
       feed({ signal, load, draw }),
     ],
   };

@@ -1,4 +1,4 @@
-import { feed, get } from "./api.js";
+import { feed, get, tagInPath } from "./api.js";
 import { curves } from "./charts.js";
 import { h, patch } from "./dom.js";
 import { WINDOWS, clock, number, scopeName } from "./format.js";
@@ -11,10 +11,10 @@ function overview(answer, uses) {
   return [
     staleNotice(answer),
     h("section.card.why", { "data-key": "why" },
-      answer.listed ? badge("accent", `No. ${answer.rank} in trends`) : badge("plain", "Not in trends"),
+      answer.listed ? badge("accent", "Listed") : badge("plain", "Not listed"),
       h("p", null, answer.why)),
     h("dl.tiles", null,
-      tile(uses, countWithBounds(answer), low === high ? "Exact so far" : `Between ${number(low)} and ${number(high)}`),
+      tile(uses, countWithBounds(answer), low === high ? "With no margin of error" : `Between ${number(low)} and ${number(high)}`),
       tile("Expected", number(answer.expected), answer.expected == null ? "No history yet" : "Usual at this hour"),
       tile("Authors", number(answer.authors), "Each has one vote"),
       tile("Trend score", number(answer.score), "Higher is more surprising")),
@@ -37,7 +37,7 @@ const figures = ({ times, counts, expected, exactUntil }, uses) =>
 
 export function tagPage(choices, signal) {
   const { window, kind } = choices;
-  const tag = kind === "post" ? (choices.tag ?? "").replace(/^[#＃]/, "") : choices.tag;
+  const tag = (choices.tag ?? "").replace(/^[#＃]/, "");
   const uses = kind === "search" ? "Searches" : "Posts";
   const [name, key, numbers] = [h("span", null, tagName(tag, kind)), h("p.key"), h("div")];
   const chart = curves(signal, uses);
@@ -58,7 +58,7 @@ export function tagPage(choices, signal) {
     return overview(answer, uses);
   }
 
-  const load = () => get(`hashtags/${encodeURIComponent(tag)}`, { ...scopeOf(choices), window, kind });
+  const load = () => get(`hashtags/${tagInPath(tag)}`, { ...scopeOf(choices), window, kind });
   return {
     title: kind === "post" ? `#${tag}` : tag,
     content: [
