@@ -69,8 +69,8 @@ def wait_for_archive(settings: Settings, held: Held, say: Callable[[str], None])
         idle = time.monotonic() - moved_at
         if idle > STALL_SECONDS or (idle > START_SECONDS and not lock.taken()):
             raise Unavailable(
-                f"Kafka holds {sum(map(len, missing.values())):,} messages that the archive lacks, and nothing "
-                f"is archiving to {settings.data}. Start `upswell up` or `upswell stream`, and run this again."
+                f"Kafka holds {sum(map(len, missing.values())):,} messages that the archive lacks, and "
+                f"nothing is archiving to {settings.data}. Start `upswell up` or `upswell stream` first."
             )
         time.sleep(0.3)
 

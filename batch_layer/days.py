@@ -1,4 +1,4 @@
-"""Days of the reporting zone, numbered from 1970-01-01. One may last 23 or 25 hours and begin on a half hour."""
+"""Days of the reporting zone, numbered from 1970-01-01. One may last 25 hours, or begin at 18:30 UTC."""
 
 from collections.abc import Iterable
 from datetime import date, datetime, timedelta

@@ -9,7 +9,7 @@ from collections import Counter
 
 import msgspec
 
-from batch_layer.tables import DERIVED, MESSAGES, RUNS
+from batch_layer.tables import DERIVED, MESSAGES, POST_IDS, RUNS
 from upswell.core.errors import UpswellError
 from upswell.core.moderation import Rules
 from upswell.storage.delta import APPLICATION, DataFile, Lake
@@ -101,13 +101,14 @@ def recover(lake: Lake, recount: bool = False) -> Ledger:
     if ids == ledger.tables and not recount:
         _make_changes(lake, ledger)
         return ledger
-    if not recount and ledger.messages > lake.listing(MESSAGES)["rows"].sum():
-        lost = ", ".join(name for name in ids if ids[name] != ledger.tables.get(name))
-        raise UpswellError(
-            f"The Delta table {lost} is gone from {lake.url}, and the archive no longer holds every message. "
-            "Restore the table, or run `upswell batch rebuild --recount` to count only what the archive holds."
-        )
     files = {table.name: lake.files(table) for table in DERIVED}
+    taken_in = max(ledger.messages, sum(file.rows for file in files[POST_IDS.name]))
+    if not recount and taken_in > lake.listing(MESSAGES)["rows"].sum():
+        lost = [name for name, known in ledger.tables.items() if ids.get(name) != known] or ["ledger"]
+        raise UpswellError(
+            f"{', '.join(lost)} is gone from {lake.url}, and the archive no longer holds every message. "
+            "Restore it, or run `upswell batch rebuild --recount` to count only what the archive holds."
+        )
     fresh = Ledger(
         sequence=max(
             ledger.sequence, *(table.transaction_version(APPLICATION) or 0 for table in opened.values())

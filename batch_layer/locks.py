@@ -19,7 +19,7 @@ LEASES = Shelf("state", "lease", int, LEASE_SECONDS)  # key: the lock's name; pa
 
 
 class _Lease:
-    """A bucket has no locks. Each claimant writes its name to Cassandra, and wins if it then reads no other."""
+    """A bucket has no locks. A claimant writes its name to Cassandra, and wins if it then reads no other."""
 
     def __init__(self, settings: Settings, name: str) -> None:
         self._settings, self._name, self._holder = settings, name, secrets.token_hex(8)

@@ -64,7 +64,7 @@ def topic_ids(settings: Settings) -> dict[str, str]:
 
 
 def next_message(settings: Settings, topic: str, partition: int, offset: int) -> tuple[int, int] | None:
-    """The (offset, receipt) of the first message from an offset on. Transactions' markers take offsets too."""
+    """The (offset, receipt) of the first message from an offset on. Transactions leave gaps in offsets."""
     with closing(_consumer(settings)) as consumer:
         consumer.assign([TopicPartition(topic, partition, offset)])
         message = consumer.poll(3 * kafka.TIMEOUT)

@@ -82,7 +82,7 @@ def publish_views(
 
 
 def live_error(store: Store, version: int) -> float | None:
-    """The mean relative error of the live counts of the leading tags, over the hours that both layers hold."""
+    """The mean relative error of the leading tags' live counts, over the hours that both layers hold."""
     heartbeat, exact = store.get(HEARTBEAT), store.get(RECENT_HOURS, view_key(version, GLOBAL))
     live = heartbeat and store.get(LIVE_SERIES, view_key(heartbeat.generation, GLOBAL))
     if not live or not exact:

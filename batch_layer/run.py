@@ -46,7 +46,7 @@ SPARK = {
 
 def spark_engine(settings: Settings) -> Engine:
     """Starts its JVM only once there is a job."""
-    return Engine(cache(partial(spark_session, settings, "batch", **SPARK)))
+    return Engine(cache(partial(spark_session, settings, "batch", light=True, **SPARK)))
 
 
 def run_batch(
@@ -182,9 +182,7 @@ class Run:
         publish_views(self, version, cutoff, archived.gaps(), decisions, baselines)
         ledger.version, ledger.views_stale = version, False
         self._commit()
-        self.say(
-            f"Published {'views and baselines' if baselines else 'views'}. Counts are exact until {iso(cutoff)}."
-        )
+        self.say(f"Published the views. Counts are exact until {iso(cutoff)}.")
 
     def tidy(self, thorough: bool) -> None:
         merged = upkeep.compact(self.engine, self.lake, self.ledger, 2 if thorough else upkeep.MANY_FILES)

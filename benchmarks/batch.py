@@ -82,9 +82,8 @@ def checksum(settings: Settings, engine: str) -> tuple:
 
 
 def compare(sizes: list[int], engines: list[str]) -> None:
-    print(
-        "| Events | Engine | Seconds | Events/s | Upswell is faster by | Peak memory | Same counts |\n|--:|---|--:|--:|--:|--:|---|"
-    )
+    print("| Events | Engine | Seconds | Events/s | Against Upswell | Peak memory | Same counts |")
+    print("|--:|---|--:|--:|--:|--:|---|")
     for events in sizes:
         with tempfile.TemporaryDirectory() as home:
             settings = Settings(home=Path(home))
@@ -97,18 +96,24 @@ def compare(sizes: list[int], engines: list[str]) -> None:
                 seconds, memory = timed(settings, "benchmarks.batch_jobs", engine, **heap)
                 sums = checksum(settings, engine)
                 first = first or (seconds, sums)
-                print(
-                    f"| {events:,} | {ENGINES[engine]} | {seconds:.1f} | {events / seconds:,.0f} "
-                    f"| {seconds / first[0]:.2f}× | {memory / 1e9:.1f} GB | {'yes' if sums == first[1] else 'NO'} |",
-                    flush=True,
+                row(
+                    *(f"{events:,}", ENGINES[engine], f"{seconds:.1f}", f"{events / seconds:,.0f}"),
+                    *(
+                        f"{seconds / first[0]:.2f}×",
+                        f"{memory / 1e9:.1f} GB",
+                        "yes" if sums == first[1] else "NO",
+                    ),
                 )
+
+
+def row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 def history(servers, events_per_day: int) -> None:
     """`upswell batch` for the whole history, and then for one new hour at a time."""
-    print(
-        "| History | Events | First run, s | An hourly run, s (median) | Against a day's |\n|---|--:|--:|--:|--:|"
-    )
+    print("| History | Events | First run, s | An hourly run, s (median) | Against a day's |")
+    print("|---|--:|--:|--:|--:|")
     first = None
     for name, days in (("A day", 1), ("A year", 365)):
         with tempfile.TemporaryDirectory() as home:
@@ -128,9 +133,12 @@ def history(servers, events_per_day: int) -> None:
                 runs.append(timed(settings, "upswell", "batch")[0])
             hourly = sorted(runs)[HOURLY_RUNS // 2]
             first = first or hourly
-            print(
-                f"| {name} | {events_per_day * days:,} | {backfill:.1f} | {hourly:.1f} | {hourly / first:.2f}× |",
-                flush=True,
+            row(
+                name,
+                f"{events_per_day * days:,}",
+                f"{backfill:.1f}",
+                f"{hourly:.1f}",
+                f"{hourly / first:.2f}×",
             )
 
 

@@ -4,6 +4,7 @@ Each drops repeats, counts a tag once per post, and writes a row per hour, tag a
 region, each language.
 """
 
+import json
 import sys
 
 from upswell.settings import load_settings
@@ -18,7 +19,7 @@ COUNTS = """
 
 
 def upswell(settings) -> None:
-    """Also checks each message, and keeps what later runs need: ids, uses, spellings and five-minute slots."""
+    """Also checks each message, and keeps ids, uses, spellings and five-minute slots for later runs."""
     import polars as pl
 
     from batch_layer.catching_up import unread
@@ -61,7 +62,8 @@ def duckdb(settings) -> None:
     import duckdb
     from deltalake import DeltaTable
 
-    shape = '{"postId": "VARCHAR", "hashtags": ["VARCHAR"], "timestamp": "TIMESTAMP", "region": "VARCHAR", "lang": "VARCHAR", "userId": "VARCHAR"}'
+    texts = dict.fromkeys(("postId", "region", "lang", "userId"), "VARCHAR")
+    shape = json.dumps(texts | {"hashtags": ["VARCHAR"], "timestamp": "TIMESTAMP"})
     database = duckdb.connect(
         config={
             "temp_directory": f"{settings.home}/spill",

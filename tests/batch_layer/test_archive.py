@@ -117,7 +117,7 @@ def test_offsets_that_a_crashed_broker_reuses_start_a_new_log(site):
     write_deltalake(lake.open(MESSAGES), lost, mode="append")
     wait_for(lambda: now() > lost["received"].dt.epoch("ms")[0] + 1)
     producer = Producer(kafka.client_config(site.settings))
-    for event in (later := posts(10, 13)):
+    for event in posts(10, 13):
         producer.produce(topic, json.dumps(event).encode(), partition=int(lost["partition"][0]))
     producer.flush()
     site.start_archive()

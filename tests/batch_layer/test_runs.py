@@ -303,7 +303,7 @@ def test_a_second_run_waits_and_a_failed_check_leaves_the_views(site):
     lake = Lake(site.settings)
     lake.append(USES, lake.read(USES, lake.files(USES)).head(1))
     site.send([post(4, at, "a")])
-    with pytest.raises(CheckFailed, match="5 uses in the hour .* should be 4"):
+    with pytest.raises(CheckFailed, match=r"5 uses in the hour .* should be 4"):
         site.batch()
     assert site.state == good
     site.batch("rebuild", from_archive=True)

@@ -23,7 +23,7 @@ class DailyReport(msgspec.Struct):
     authors: np.ndarray
     total: int  # uses of all tags, listed or not
     ceiling: int  # no tag that is left out has a higher count
-    counted_until: int = 0  # it holds every message received before this time
+    counted_until: int = 0  # it holds every message received before this time; at most `end`
     version: int = 0
 
     @property
@@ -59,4 +59,4 @@ def daily_report(store: Store, day: date | str, scope: str) -> DailyReport | Non
     report = store.get(DAILY_REPORT, str(day), scope)
     if report is None or report.version < (store.get(DAY_VERSION, str(day)) or 0):
         return None
-    return msgspec.structs.replace(report, counted_until=max(until, report.counted_until))
+    return msgspec.structs.replace(report, counted_until=min(max(until, report.counted_until), report.end))
