@@ -84,7 +84,7 @@ def _review(
     if frame is None:
         return
     entries, hashtags = choose_lists(engine, lake, frame, choice)
-    parts = use_parts(lake, [(_new_year(year, ledger.zone), _new_year(year + 1, ledger.zone))])
+    parts = use_parts(lake, [(_new_year(year, ledger.zone), _new_year(year + 1, ledger.zone))], engine)
     people, tags = count_people(
         engine, parts, ledger.rules(), ledger.zone, frame, entries.select(PAIR).unique()
     )

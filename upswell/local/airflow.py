@@ -57,6 +57,7 @@ def prepare_airflow(settings: Settings, port: int) -> tuple[str, dict[str, str]]
     installed = install_airflow(settings.cache)
     program, env = str(installed / "bin" / "airflow"), _configuration(settings, port)
     airflow_password(settings.home)
+    _write_launcher(_folder(settings.home) / "airflow", program, env)
     migrated = _folder(settings.home) / f"migrated-{installed.name}"
     if not migrated.exists():
         with open_log(settings.home, "airflow-api") as log:
@@ -85,6 +86,13 @@ def install_airflow(cache: Path) -> Path:
             (folder / "complete").touch()
             console.print("Installed Airflow")
     return folder
+
+
+def _write_launcher(file: Path, program: str, env: dict[str, str]) -> None:
+    """So that an operator can give this Airflow commands, such as a backfill."""
+    command = shlex.join(["env", *(f"{name}={value}" for name, value in env.items()), program])
+    file.write_text(f'#!/bin/sh\nexec {command} "$@"\n', encoding="utf-8")
+    file.chmod(0o700)
 
 
 def _uv(*arguments: str | Path) -> None:
