@@ -9,7 +9,7 @@ import polars as pl
 
 from upswell.core import history as past
 from upswell.core.curves import WEEK, daily_profiles, weekly_curves, whole_days
-from upswell.core.history import DAYS, HISTORY, HOURS, History, highest, lower_median
+from upswell.core.history import DAYS, HISTORY, HOURS, History, lower_median
 from upswell.core.windows import DAY, HOUR, ONE_DAY, WINDOWS, Window
 
 FLOOR = 5  # uses in `HISTORY`
@@ -18,7 +18,6 @@ MAX_TAGS = 10_000
 MAX_CURVES = 2_000
 REFRESH = 6 * HOUR  # a baseline's cutoff is a multiple of this
 _SMALLEST = 100  # of `MAX_TAGS`, that an absent tag is taken to be like
-SWING_PLACE = 3  # the third highest day, since one spike can lie across two
 
 COLUMN = {name: column for column, name in enumerate(WINDOWS)}
 _SLOTS = HOUR // past.SLOT
@@ -31,8 +30,8 @@ class Baseline(msgspec.Struct):
     cutoff: int
     hours: int  # of history that was observed
     traffic: np.ndarray  # the scope's usual uses in each of the 168 hours from a day before the cutoff
-    same_client: float | None  # the chance that two of the scope's uses share a client
-    same_region: float | None
+    top_client: float  # the commonest client's share of the uses that name one; 1 if none does
+    top_region: float
     curves: np.ndarray  # uint8, for the same 168 hours; the first is the scope's own daily rhythm
     tags: np.ndarray  # uint64, ascending
     curve: np.ndarray  # row of `curves`
@@ -40,7 +39,7 @@ class Baseline(msgspec.Struct):
     posts_per_author: np.ndarray  # within an hour
     # A column for each window:
     distinct: np.ndarray  # the window's authors for each one that the hourly curve adds up to
-    swing: np.ndarray  # authors above the curve at the day's busiest, on all but the highest days
+    swing: np.ndarray  # authors above the curve at the peak of one of the tag's busy days
     mean: np.ndarray  # of the count, over the seven days before the window
     spread: np.ndarray
 
@@ -85,26 +84,29 @@ class Baseline(msgspec.Struct):
 def make_baseline(
     history: History, observed: np.ndarray, cutoff: int, only: np.ndarray | None = None
 ) -> Baseline | None:
-    """Takes `observed` from `observed_hours`. None until the platform has seen a day.
+    """Takes `observed` from `observed_hours`. None until the scope has a day of history.
 
     `only` saves the work for other tags, and changes nothing for these.
     """
+    totals = past.by_hour(history.totals, cutoff)[None]
+    # A region can come online, or fall out, on its own.
+    first = cutoff - HISTORY + HOUR * int((totals[0] > 0).argmax()) if totals.any() else None
+    observed = observed & past.observed_hours(history.totals, cutoff, first)
     if observed.sum() < 24 or not whole_days(observed).any():
         return None
     tags, places, grids = _grids(history.hours, cutoff, only)
     counts, authors, squares, slot_authors, slot_peaks = grids
-    totals = past.by_hour(history.totals, cutoff)[None]
     rhythm = daily_profiles(totals, observed, np.full(24, 1 / 24))
-    curves = weekly_curves(authors, observed, daily_profiles(authors, observed, rhythm[0]))
+    curves, confirmed = weekly_curves(authors, observed, daily_profiles(authors, observed, rhythm[0]))
 
     day_authors = _by_day(authors)
     per_slot = _usual_ratio(_by_day(slot_authors), day_authors)
     per_day = _distinct_in_a_day(history.days, tags, authors, cutoff)
-    usual = curves[:, np.arange(HOURS) % WEEK]
+    usual = confirmed[:, np.arange(HOURS) % WEEK]
     excess = (authors - usual) * observed
     slot_excess = (slot_peaks - usual * per_slot[:, None] / _SLOTS) * observed
     busiest = [_by_day(slot_excess, np.max), _by_day(excess, np.max), _by_day(excess) * per_day[:, None]]
-    swing = highest(np.stack(busiest, 1), whole_days(observed), SWING_PLACE)
+    swing = _swing(np.stack(busiest, 1)[..., whole_days(observed)])
 
     shapes, curve, peak = _pack_curves(curves, places < MAX_CURVES, np.tile(rhythm[0], 7))
     mean, spread = _moments(counts, squares, observed)
@@ -118,16 +120,16 @@ def make_baseline(
     return Baseline(
         cutoff=cutoff,
         hours=int(observed.sum()),
-        traffic=weekly_curves(totals, observed, rhythm)[0].astype(np.float32),
-        same_client=_match_chance(history.sources, "client"),
-        same_region=_match_chance(history.sources, "region"),
+        traffic=weekly_curves(totals, observed, rhythm)[0][0].astype(np.float32),
+        top_client=_top_share(history.sources, "client"),
+        top_region=_top_share(history.sources, "region"),
         curves=shapes,
         tags=tags,
         curve=np.append(curve, np.uint16(0)),
         peak=with_absent(peak, 0),
         posts_per_author=with_absent(_usual_ratio(_by_day(counts), day_authors), 1),
         distinct=with_absent(np.stack([per_slot, np.ones(len(tags)), per_day], 1), 1),
-        swing=with_absent(np.maximum(swing, 0), 0),
+        swing=with_absent(swing, 0),
         mean=with_absent(mean, 0),
         spread=with_absent(spread, 0),
     )
@@ -150,6 +152,16 @@ def _grids(hours: pl.DataFrame, cutoff: int, only: np.ndarray | None) -> tuple[n
     for grid, name in zip(grids, names, strict=True):
         grid[rows, columns[inside]] = hours[name].to_numpy()[inside]
     return tags[kept], places[kept], grids
+
+
+def _swing(peaks: np.ndarray) -> np.ndarray:
+    """The geometric mean of the highest third of the days' peaks, less the very highest.
+
+    Bursts have heavy tails, so their sizes compare by ratio; and several of them tell more than any one.
+    """
+    days = peaks.shape[-1]
+    places = np.minimum(np.arange(2, max(days // 3, 4) + 1), days)
+    return np.expm1(np.log1p(np.sort(np.maximum(peaks, 0), -1)[..., -places]).mean(-1))
 
 
 def _by_day(grid: np.ndarray, fold: Callable = np.sum) -> np.ndarray:
@@ -193,8 +205,8 @@ def _pack_curves(curves: np.ndarray, leading: np.ndarray, rhythm: np.ndarray) ->
     return np.rint(255 * np.sqrt(kept / kept.max(1, keepdims=True))).astype(np.uint8), curve, peak
 
 
-def _match_chance(sources: pl.DataFrame, column: str) -> float | None:
+def _top_share(sources: pl.DataFrame, column: str) -> float:
     if sources[column].null_count() == len(sources):
-        return None
+        return 1.0
     counts = sources.drop_nulls(column).group_by(column).agg(pl.col("count").sum())["count"].to_numpy()
-    return float(((counts / counts.sum()) ** 2).sum())
+    return float(counts.max() / counts.sum())

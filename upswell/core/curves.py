@@ -25,11 +25,14 @@ def daily_profiles(series: np.ndarray, observed: np.ndarray, prior: np.ndarray) 
     return sums / sums.sum(-1, keepdims=True)
 
 
-def weekly_curves(series: np.ndarray, observed: np.ndarray, profiles: np.ndarray) -> np.ndarray:
+def weekly_curves(
+    series: np.ndarray, observed: np.ndarray, profiles: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Each row's usual value for the 168 hours from a day before the cutoff.
 
     That is the median of the last seven days, spread by the profile, plus what the same hour of the week
-    added in at least two earlier weeks (or in the only one).
+    added in at least two earlier weeks (or in the only one). The second result leaves out what only one
+    week has shown: measured against itself, that week would seem to have had no bursts.
     """
     seen = observed.reshape(DAYS, 24)
     valid = whole_days(observed)
@@ -43,9 +46,11 @@ def weekly_curves(series: np.ndarray, observed: np.ndarray, profiles: np.ndarray
         np.where(valid, days, level[:, None])[:, :-1].reshape(-1, 4, 7), np.ones(7, bool)
     )
     excess = series[:, :-24].reshape(-1, 4, WEEK) - week_levels[..., None] * week[:, None]
-    weekly = highest(excess.swapaxes(1, 2), observed[:-24].reshape(4, WEEK).T, 2)
+    weeks = observed[:-24].reshape(4, WEEK).T
+    weekly = highest(excess.swapaxes(1, 2), weeks, 2)
     real = (weekly > chance(daily)) | (_around(weekly) > chance(_around(daily)))
-    return daily + np.maximum(weekly, 0) * real
+    added = np.maximum(weekly, 0) * real
+    return daily + added, daily + added * (weeks.sum(1) > 1)
 
 
 def whole_days(observed: np.ndarray) -> np.ndarray:

@@ -24,9 +24,7 @@ def explain(board: Board, tag: int, k: int = 10) -> Explanation:
     candidates, expected = board.candidates, board.expected
     rows = np.flatnonzero((candidates.tags == np.uint64(tag)) & (candidates.high > 0)).tolist()
     if not rows or tag in board.hidden:
-        if candidates.ceiling:
-            return Explanation(False, "Not trending: it is not among the most used or fastest rising tags.")
-        return Explanation(False, "Not trending: nobody has used it in this window.")
+        return Explanation(False, "Not trending: it is not among this window's leading or rising tags.")
     row = rows[0]
     trends = board.leaders("trending", len(candidates.tags))
     rank = trends.index(row) + 1 if row in trends else None

@@ -59,7 +59,13 @@ def observed_hours(
         observed &= (starts + HOUR <= start) | (starts >= end)
     counts, seen = by_hour(totals, cutoff).reshape(DAYS, 24), observed.reshape(DAYS, 24)
     usual = lower_median(counts.T, seen.T)
-    return (seen & ~((usual >= OUTAGE_USUAL) & (counts < usual * OUTAGE_SHARE))).ravel()
+    observed = (seen & ~((usual >= OUTAGE_USUAL) & (counts < usual * OUTAGE_SHARE))).ravel()
+    # An hour at the edge of a blank, with less than the hour on its other side, was seen only in part.
+    counts = counts.ravel()
+    observed[1:-1] &= (observed[:-2] | (counts[1:-1] >= counts[2:])) & (
+        observed[2:] | (counts[1:-1] >= counts[:-2])
+    )
+    return observed
 
 
 def by_hour(totals: pl.DataFrame, cutoff: int) -> np.ndarray:

@@ -1,17 +1,20 @@
 """Spikes of unnatural shape. One strong sign holds a tag for review; a single region is never enough."""
 
+import math
+
 import msgspec
 import numpy as np
 
 from upswell.core.baselines import Baseline
 from upswell.core.candidates import Candidates
 from upswell.core.scoring import Expectation
-from upswell.core.signals import NEW_ACCOUNT_AGE, SHAPE
+from upswell.core.signals import NEW_ACCOUNT_AGE
 from upswell.core.windows import DAY
 
 MANY_POSTS = 10  # times the usual posts per author
 NARROW = 0.8  # of pairs of authors share a client, or a region
-UNLIKELY = np.log(10_000)  # the odds against the usual traffic giving so narrow a sample
+VARIED = 2 / 3  # usual traffic is varied where no client, or region, has more of it than this
+UNLIKELY = math.log(10_000)  # the odds against the usual traffic giving so narrow a sample
 
 
 class Hold(msgspec.Struct, rename="camel"):
@@ -31,37 +34,41 @@ def unnatural(
     """The reasons to hold each row that has any, of those that `spikes` marks."""
     if not spikes.any():
         return {}
-    shape = dict(zip(SHAPE, candidates.shape.T.astype(float), strict=True))
     each = candidates.low / np.maximum(candidates.authors, 1)
-    repeats = each / _usual_posts_each(expected)
-    new = shape["new_accounts"]
-    newer = new - _usual_new_accounts(new, spikes, expected is not None)
-    same_client, same_region = (baseline.same_client, baseline.same_region) if baseline else (None, None)
-    one_client = _narrow(shape["same_client"], shape["client_pairs"], same_client)
-    one_region = _narrow(shape["same_region"], shape["region_pairs"], same_region)
+    repeats = each if expected is None else each * (expected.authors + 1) / (expected.posts + 1)
+    discount, new, _, client_pairs, same_client, *_ = candidates.shape.T
+    # Few tags get past this first look, so the rest can be plain arithmetic on one tag at a time.
+    doubts = (repeats > MANY_POSTS / 3) | (new > 1 / 3) | (discount > 2 / 3)
+    if baseline and baseline.top_client <= VARIED:
+        doubts |= same_client >= NARROW * np.maximum(client_pairs, 1)
+    rows = np.flatnonzero(spikes & doubts).tolist()
+    usual_new = _usual_new_accounts(new, spikes, baseline is not None) if rows else 0
+    reasons = {
+        row: _reasons(candidates.shape[row].tolist(), each[row], repeats[row], usual_new, baseline)
+        for row in rows
+    }
+    return {row: why for row, why in reasons.items() if why}
+
+
+def _reasons(
+    shape: list[float], each: float, repeats: float, usual_new: float, baseline: Baseline | None
+) -> list[str]:
+    discount, new, _, client_pairs, same_client, region_pairs, same_region = shape
+    newer = new - usual_new > 1 / 3
+    reasons = []
+    if repeats > MANY_POSTS:
+        reasons.append(f"Few authors for its posts: {each:,.0f} posts each.")
+    if newer and new > 1 / 2:
+        reasons.append(f"Mostly new accounts: {new:.0%} are under {NEW_ACCOUNT_AGE // DAY} days old.")
+    if baseline and _narrow(same_client, client_pairs, baseline.top_client):
+        reasons.append("Nearly all of its authors use one client, unlike the usual traffic here.")
     # News is often local, so one region counts only beside a weaker form of another sign.
-    doubtful = (repeats > MANY_POSTS / 3) | (newer > 1 / 3) | (shape["discount"] > 2 / 3)
-    signs = (
-        (repeats > MANY_POSTS, "Few authors for its posts: {each:,.0f} posts each."),
-        ((new > 1 / 2) & (newer > 1 / 3), "Mostly new accounts: {new:.0%} are under {days} days old."),
-        (one_client, "Nearly all of its authors use one client, unlike the usual traffic here."),
-        (
-            one_region & doubtful,
-            "Nearly all of its authors are in one region, and many repeat, are new or weigh little.",
-        ),
-    )
-    reasons: dict[int, list[str]] = {}
-    for shown, words in signs:
-        for row in np.flatnonzero(shown & spikes).tolist():
-            reason = words.format(each=each[row], new=new[row], days=NEW_ACCOUNT_AGE // DAY)
-            reasons.setdefault(row, []).append(reason)
+    doubtful = repeats > MANY_POSTS / 3 or newer or discount > 2 / 3
+    if baseline and doubtful and _narrow(same_region, region_pairs, baseline.top_region):
+        reasons.append(
+            "Nearly all of its authors are in one region, and many repeat, are new or weigh little."
+        )
     return reasons
-
-
-def _usual_posts_each(expected: Expectation | None) -> np.ndarray | float:
-    if expected is None:
-        return 1
-    return (expected.posts + 1) / (expected.authors + 1)
 
 
 def _usual_new_accounts(new: np.ndarray, spikes: np.ndarray, has_history: bool) -> float:
@@ -72,11 +79,10 @@ def _usual_new_accounts(new: np.ndarray, spikes: np.ndarray, has_history: bool) 
     return float(len(new) > 1 and not has_history)
 
 
-def _narrow(same: np.ndarray, pairs: np.ndarray, usual: float | None) -> np.ndarray:
-    if usual is None or usual > NARROW * NARROW:
-        return np.zeros(len(same), bool)
-    share = np.clip(same / np.maximum(pairs, 1), 1e-9, 1 - 1e-9)
-    # The Chernoff bound. Neighbouring pairs share an author, so the root of `usual` bounds a run of matches.
-    run = usual**0.5
-    divergence = share * np.log(share / run) + (1 - share) * np.log((1 - share) / (1 - run))
-    return (share >= NARROW) & (pairs * divergence >= UNLIKELY)
+def _narrow(same: float, pairs: float, top_share: float) -> bool:
+    """In usual traffic an author matches the one before with a chance of at most `top_share`."""
+    if not pairs or same < NARROW * pairs or top_share > VARIED:
+        return False
+    # The Chernoff bound on so many matches.
+    outcomes = ((same, top_share), (pairs - same, 1 - top_share))
+    return sum(seen * math.log(seen / (pairs * chance)) for seen, chance in outcomes if seen > 0) >= UNLIKELY

@@ -68,9 +68,7 @@ def zscore(candidates: Candidates, expected: Expectation | None) -> np.ndarray:
     return (candidates.low - expected.mean) / (expected.spread + 1)
 
 
-def velocity(count: np.ndarray, previous: np.ndarray | None = None) -> np.ndarray:
-    if previous is None:
-        count, previous = count.low, count.previous
+def velocity(count: np.ndarray, previous: np.ndarray) -> np.ndarray:
     return count * np.log1p(np.where(previous > 0, count / np.maximum(previous, 1), 1))
 
 

@@ -47,7 +47,7 @@ def _sum_counters(words: np.ndarray, starts: np.ndarray) -> np.ndarray:
 
 
 def _counters() -> np.ndarray:
-    """For each case, what it adds to every column, in one word: 16 bits for the first and 8 for the others."""
+    """What each case adds to every column, in one word: 16 bits for the first and 8 for the others."""
     case = np.arange(1 << 10)
     weight, new, unseen, client, region = case >> 6, ~case >> 5 & 1, ~case >> 4 & 1, case >> 2 & 3, case & 3
     vote = weight / signals.FULL_WEIGHT * np.where(new, NEW_ACCOUNT_VOTE, 1)
