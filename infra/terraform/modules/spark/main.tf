@@ -14,6 +14,7 @@ locals {
     "spark.dynamicAllocation.enabled"   = "false"
     "spark.shuffle.service.enabled"     = "false"
     "spark.authenticate"                = "true"
+    "spark.log.level"                   = "WARN"
     "spark.network.crypto.enabled"      = "true"
     "spark.eventLog.enabled"            = tostring(!var.runs_stream) # a stream's would grow for ever
     "spark.executorEnv.AWS_REGION"      = var.aws.region
