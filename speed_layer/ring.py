@@ -6,6 +6,7 @@ Each of these holds a stack of pieces that shrink towards the top, so that a lar
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -15,14 +16,17 @@ from speed_layer.pieces import Piece, Pieces
 from upswell.core.summary.layout import ENTRY, Summary
 from upswell.core.summary.merging import Size, merge
 from upswell.core.summary.uses import Places, Uses, by_bucket
-from upswell.core.windows import HOUR, MINUTE, ONE_DAY, ONE_HOUR, WINDOWS, floor
+from upswell.core.windows import FIVE_MINUTES, HOUR, MINUTE, ONE_DAY, ONE_HOUR, WINDOWS, floor
 
 FOR_EVER = 2**62
 # The 24h window is two spans: this one up to batch's cutoff, and the one of its own name from there on.
 SETTLED = "settled"
 GROWTH = 3  # a piece is at least this many times the size of those above it
+# A small scope's 50th tag has only a few uses in five minutes, so those minutes get this many times the room.
+ROOM = 5
+BACKLOG_GUIDES = 6
 TINY = 32 * 1024
-FRESH_SUMMARIES = 48  # full ones' worth of bytes, after which fresh uses settle before the minute is over
+FRESH_SUMMARIES = 64  # full ones' worth of bytes, after which fresh uses settle before the minute is over
 
 Stack = list[Piece]
 
@@ -74,18 +78,27 @@ class Ring:
         waiting = sum(piece.size for stack in state.fresh.values() for piece in stack)
         if spans == state.spans and waiting < FRESH_SUMMARIES * self._size.entries * ENTRY.itemsize:
             return np.empty(0, np.uint64)
-        fresh = {bucket: self._compact(stack) for bucket, stack in state.fresh.items()}
-        self._settle(fresh, now)
+        fresh, state.fresh, recent = state.fresh, {}, self._recent_since()
+        for bucket, stack in fresh.items():
+            if len(stack) > 1:
+                fresh[bucket] = [self._merge(stack, roomy=bucket >= recent)]
+            if bucket >= ONE_HOUR.previous(now)[0]:
+                minute = state.minutes.setdefault(bucket, [])
+                if minute:
+                    self._push(minute, fresh[bucket], roomy=bucket >= recent)
+                else:
+                    minute += fresh[bucket]
+        for hour in {floor(bucket, HOUR) for bucket in fresh}:
+            self._push(state.hours.setdefault(hour, []), _within(fresh, Span(hour, hour + HOUR, HOUR)))
         crossed: list[Piece] = []
         for name, span in spans.items():
             ring, was = self._ring(span.bucket), state.spans.get(name, span._replace(start=0, end=0))
-            if span == was:
-                self._push(state.totals[name], _within(fresh, span), span.counts_only)
-            else:
-                state.totals[name] = self._compact(_within(ring, span), span.counts_only)
-                crossed += (piece for at in ring if span.holds(at) != was.holds(at) for piece in ring[at])
-        state.spans, state.fresh = spans, {}
-        self._expire(now)
+            stack = state.totals[name] if span == was else []
+            self._push(stack, _within(fresh if span == was else ring, span), span.counts_only)
+            state.totals[name] = stack
+            crossed += (piece for at in ring if span.holds(at) != was.holds(at) for piece in ring[at])
+        state.spans = spans
+        self._age(now, recent)
         return _scope_ids(self._summaries(crossed))
 
     def add(self, uses: Uses, places: Places, now: int) -> np.ndarray:
@@ -102,7 +115,8 @@ class Ring:
             # Single uses are sized by their entries, because all buckets share their records.
             piece = Pieces.new(summary)
             piece.size = 2 * summary.entries.nbytes
-            self._push(self.state.fresh.setdefault(int(starts[bucket]), []), [piece], always_merge=True)
+            start = int(starts[bucket])
+            self._push(self.state.fresh.setdefault(start, []), [piece], roomy=start >= self._recent_since())
             touched.append(summary.scopes["id"])
         return np.unique(np.concatenate(touched))
 
@@ -124,37 +138,47 @@ class Ring:
             {at: self._ring(at.bucket).get(at.start, []) + _within(self.state.fresh, at) for at in buckets}
         )
 
-    def _settle(self, fresh: dict[int, Stack], now: int) -> None:
-        for bucket, stack in fresh.items():
-            if bucket >= ONE_HOUR.previous(now)[0]:
-                self._push(self.state.minutes.setdefault(bucket, []), stack)
-        for hour in {floor(bucket, HOUR) for bucket in fresh}:
-            arrived = _within(fresh, Span(hour, hour + HOUR, HOUR))
-            self._push(self.state.hours.setdefault(hour, []), arrived)
+    def _recent_since(self) -> int:
+        span = self.state.spans.get(FIVE_MINUTES.name)
+        return span.start if span else 0
 
-    def _expire(self, now: int) -> None:
+    def _age(self, now: int, was_recent: int) -> None:
+        """A bucket shrinks as it leaves the 5m window, keeps only counts after its own, and then goes."""
         for window in (ONE_HOUR, ONE_DAY):
             ring, (oldest, start) = self._ring(window.bucket), window.previous(now)
             for bucket, stack in list(ring.items()):
                 if bucket < oldest:
                     del ring[bucket]
                 elif bucket < start and len(self._pieces.summary(stack[0]).records):
-                    ring[bucket] = self._compact(stack, counts_only=True)
+                    ring[bucket] = [self._merge(stack, counts_only=True)]
+                elif window is ONE_HOUR and was_recent <= bucket < self._recent_since():
+                    ring[bucket] = [self._merge(stack)]
 
-    def _push(self, stack: Stack, new: Stack, counts_only: bool = False, always_merge: bool = False) -> None:
+    def _push(self, stack: Stack, new: Stack, counts_only: bool = False, roomy: bool = False) -> None:
         if new:
             new = list(new)
             while stack and stack[-1].size < max(TINY, GROWTH * sum(piece.size for piece in new)):
                 new.insert(0, stack.pop())
-            stack += [self._merge(new, counts_only)] if always_merge else self._compact(new, counts_only)
+            stack.append(self._merge(new, counts_only, roomy))
 
-    def _compact(self, stack: Stack, counts_only: bool = False) -> Stack:
-        return [self._merge(stack, counts_only)] if len(stack) > 1 or (stack and counts_only) else list(stack)
-
-    def _merge(self, stack: Stack, counts_only: bool) -> Piece:
+    def _merge(self, stack: Stack, counts_only: bool = False, roomy: bool = False) -> Piece:
         summaries = self._summaries(stack)
         counts_only = counts_only or not all(len(summary.records) for summary in summaries)
-        return Pieces.new(merge(summaries, self._size, counts_only))
+        if roomy:
+            return Pieces.new(
+                merge(summaries, replace(self._size, entries=ROOM * self._size.entries), counts_only)
+            )
+        return Pieces.new(merge(summaries, self._size, counts_only, self._guides()))
+
+    def _guides(self) -> list[Summary]:
+        """The windows of minutes and, while a backlog is read, its latest buckets."""
+        totals, fresh = self.state.totals, self.state.fresh
+        backlog = [bucket for bucket in fresh if bucket < self._recent_since()][-BACKLOG_GUIDES:]
+        stacks = [
+            *(totals.get(window.name, []) for window in (FIVE_MINUTES, ONE_HOUR)),
+            *map(fresh.get, backlog),
+        ]
+        return self._summaries([piece for stack in stacks for piece in stack or ()])
 
     def _ring(self, bucket: int) -> dict[int, Stack]:
         return self.state.minutes if bucket == MINUTE else self.state.hours

@@ -97,11 +97,10 @@ def live_series(ring: Ring, scopes: np.ndarray, views: list[LiveView], now: int)
         now, scope_table(scopes, sizes, sizes * 0, offsets_of(sizes)), entries, NO_WORDS, NO_WORDS
     )
     summaries, buckets = ring.by_bucket(now)
-    grouping = group([wanted, *summaries], scopes, closed=True)
+    grouping = group([wanted, *summaries], scopes, opening=1)
     counts = np.zeros((len(buckets), len(entries)), np.uint32)
     for column, which in zip(counts, buckets.values(), strict=True):
-        if which:
-            column[:] = grouping.sums([1 + index for index in which], now)["low"]
+        column[:] = grouping.counts(1 + index for index in which)
     minutes = sum(bucket.bucket == MINUTE for bucket in buckets)
     for own, (start, stop) in zip(tags, pairwise(grouping.offsets.tolist()), strict=True):
         yield LiveSeries(now, own, counts[:minutes, start:stop].T, counts[minutes:, start:stop].T)

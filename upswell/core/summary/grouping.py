@@ -50,6 +50,13 @@ class Grouping:
             _add(summary.scopes, summary.entries, part.rows, decay(now - summary.landmark), sums)
         return sums
 
+    def counts(self, which: Iterable[int]) -> np.ndarray:
+        """The `low` of `sums`, at a fraction of its cost."""
+        counts = np.zeros(len(self.tags), np.int64)
+        for part in map(self.parts.__getitem__, which):
+            _add_counts(part.summary.entries, part.rows, counts)
+        return counts
+
     def totals(self, which: Iterable[int]) -> np.ndarray:
         return sum((self.parts[index].totals for index in which), np.zeros(len(self.scopes), np.int64))
 
@@ -86,8 +93,8 @@ class Grouping:
         return unite_records(offsets, addresses, room, detail)
 
 
-def group(summaries: list[Summary], scopes: np.ndarray | None = None, closed: bool = False) -> Grouping:
-    """Keeps to `scopes` (ascending), if given. If `closed`, only the first summary's tags get rows."""
+def group(summaries: list[Summary], scopes: np.ndarray | None = None, opening: int | None = None) -> Grouping:
+    """Keeps to `scopes` (ascending), if given. Only the first `opening` summaries' tags get rows."""
     runs = np.concatenate([np.empty(0, SCOPE), *(summary.scopes for summary in summaries)])
     owners = np.repeat(np.arange(len(summaries)), [len(summary.scopes) for summary in summaries])
     firsts = offsets_of(np.array([len(summary.entries) for summary in summaries], np.int64))
@@ -108,7 +115,7 @@ def group(summaries: list[Summary], scopes: np.ndarray | None = None, closed: bo
         given,
         np.searchsorted(places, np.arange(len(scopes) + 1)),
         np.stack([runs["start"], runs["stop"]], axis=1) + firsts[owners, None],
-        firsts[1] if closed else len(given),
+        firsts[len(summaries) if opening is None else opening],
         sizes,
         np.empty(4 * sizes.max(initial=1), np.int32),
         rows,
@@ -165,6 +172,13 @@ def _add(scopes: np.ndarray, entries: np.ndarray, rows: np.ndarray, faded: float
                 row["excess"] += entry["high"] - scope["ceiling"]
                 row["authors"] += entry["authors"]
                 row["decayed"] += entry["decayed"] * faded
+
+
+@kernel
+def _add_counts(entries: np.ndarray, rows: np.ndarray, counts: np.ndarray) -> None:
+    for index, row in enumerate(rows):
+        if row >= 0:
+            counts[row] += entries[index]["low"]
 
 
 @kernel

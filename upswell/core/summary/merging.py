@@ -3,7 +3,8 @@
 This is the mergeable Misra-Gries summary, keeping both bounds of each count as Space-Saving does.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,21 +25,32 @@ class Size:
     sketch_width: int
 
 
-def merge(summaries: list[Summary], size: Size, counts_only: bool = False) -> Summary:
-    """Exact where the summaries are, and have at most `size.entries` tags between them."""
+def merge(
+    summaries: list[Summary], size: Size, counts_only: bool = False, guides: Sequence[Summary] = ()
+) -> Summary:
+    """Exact where the summaries are, and have at most `size.entries` tags between them.
+
+    `guides` are summaries of the time around. They add to no count, but help to choose what is kept: within
+    one minute, a small scope's 50th tag looks like any one-off.
+    """
     landmark = max((summary.landmark for summary in summaries), default=0)
     everything = range(len(summaries))
-    grouping = group(summaries)
+    if sum(len(summary.entries) for summary in summaries) <= size.entries:
+        guides = ()
+    grouping = group([*summaries, *guides], opening=len(summaries))
     sums = grouping.sums(everything, landmark)
     totals = grouping.totals(everything)
     kept = np.ones(len(sums), np.bool_)
     if len(sums) > size.entries:
         kept[:] = False
         # The Misra-Gries counter lets a rising tag in; the sure count holds a steady one against one-offs.
-        weights = (sums["excess"] + sums["low"]).astype(np.float64)
-        mark_best(
-            grouping.offsets, weights, capacities(np.diff(grouping.offsets), totals, size.entries), kept
-        )
+        weights = np.add(sums["excess"], sums["low"], dtype=np.float64)
+        if around := range(len(summaries), len(grouping.parts)):
+            scale = totals / np.maximum(grouping.totals(around), totals.clip(1))
+            weights += grouping.counts(around) * grouping.per_row(scale)
+        limits = capacities(np.diff(grouping.offsets), totals.clip(1), size.entries)
+        mark_best(grouping.offsets, weights, limits, kept)
+    grouping = replace(grouping, parts=grouping.parts[: len(summaries)])
     ceilings = grouping.ceilings(everything, sums, kept)
     dropped = _sketch_dropped(grouping, sums, kept, size.sketch_width) if ceilings.any() else NO_WORDS
     if not kept.all():
