@@ -1,5 +1,6 @@
 """Batch runs on real Kafka, Delta and Cassandra, against the oracle."""
 
+import gzip
 import itertools
 import re
 import shutil
@@ -89,7 +90,7 @@ def test_spark_counts_exactly_and_accounts_for_every_message(site, monkeypatch, 
     as_of = floor(cutoff, REFRESH)
     expected = make_baseline(past, history.observed_hours(past.totals, as_of, first), as_of)
     assert baseline.table().equals(expected.table())
-    assert baseline.same_region is not None
+    assert baseline.top_region < 1
     assert site.table("baselines").filter(scope="global").height == len(expected.tags)
     known = load_known_authors(site.store, site.state.baselines)
     authors = pl.Series([hash_text("u3"), hash_text("stranger")], dtype=pl.UInt64).to_numpy()
@@ -328,3 +329,20 @@ def test_rebuild_needs_only_delta(site, make_settings):
     site.batch("rebuild")
     site.check()
     assert site.state.messages == messages
+
+
+def test_the_congress_posts_give_the_known_answers(site, corpus, monkeypatch):
+    monkeypatch.setattr("batch_layer.engine.FEW_ROWS", 50_000)
+    site.sender.send(
+        gzip.decompress((corpus / "posts/congress-2019-2020.jsonl.gz").read_bytes()).splitlines()
+    )
+    site.batch("daily", on_spark=True)
+    known = {
+        "2020-06-19": ("juneteenth", 216, 195),
+        "2020-09-11": ("neverforget", 238, 217),
+        "2020-11-11": ("veteransday", 256, 211),
+    }
+    for day, leader in known.items():
+        [(hashtag, count, authors)] = daily_report(site.store, day, "global").top(1)
+        assert (hashtag.lower(), count, authors) == leader
+    assert len(site.delta("daily_counts").file_uris()) < 10
