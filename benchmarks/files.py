@@ -25,22 +25,27 @@ from upswell.settings import Settings
 # The query does no more than these files need: no Unicode forms, no checks, and a plain pattern for tags.
 QUERY = """
 WITH posts AS MATERIALIZED (
-    SELECT any_value(userId) AS author, any_value({tags}) AS tags FROM {table} GROUP BY postId
+    SELECT any_value(userId) AS author, any_value({tags}) AS tags, any_value(timestamp) AS time
+    FROM {table} GROUP BY postId
 ), uses AS NOT MATERIALIZED (
     SELECT author, unnest(list_distinct(tags)) AS spelling FROM posts
 ), leaders AS (
     SELECT lower(spelling) AS key, count(*) AS count FROM uses GROUP BY key ORDER BY count DESC, key LIMIT 10
 )
-SELECT mode(spelling), count, count(DISTINCT author) FROM uses JOIN leaders ON lower(spelling) = key
+SELECT mode(spelling), count, count(DISTINCT author),
+    (SELECT [strftime(min(time), '%xT%XZ'), strftime(max(time), '%xT%XZ')] FROM posts)
+FROM uses JOIN leaders ON lower(spelling) = key
 GROUP BY key, count ORDER BY count DESC, key
 """
 RUN_QUERY = """
 import duckdb, json, sys
-duckdb.execute("SET enable_progress_bar = false")
+duckdb.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
 print(json.dumps(duckdb.sql(sys.argv[1]).fetchall()))
 """
 IN_TEXT = r"regexp_extract_all(text, '(?:^|\s)#(\w+)', 1)"
-JSON_TABLE = "read_ndjson('{path}', columns = {{postId: 'VARCHAR', userId: 'VARCHAR', {column}}})"
+JSON_TABLE = (
+    "read_ndjson('{path}', columns = {{postId: 'TEXT', userId: 'TEXT', timestamp: 'TIMESTAMP', {column}}})"
+)
 FORMS = {
     "JSON Lines": ("hashtags", JSON_TABLE, "hashtags: 'VARCHAR[]'"),
     "JSON Lines with `text`": (IN_TEXT, JSON_TABLE, "text: 'VARCHAR'"),
@@ -110,9 +115,9 @@ def measure(path: Path, form: str, events: int, runs: int, kafka: str | None) ->
     tags, table, column = FORMS[form]
     ours = best(runs, "-m", "upswell", "top", "--json", path)
     peer = best(runs, "-c", RUN_QUERY, QUERY.format(tags=tags, table=table.format(path=path, column=column)))
-    listed = [
-        [entry["hashtag"], entry["count"], entry["authors"]] for entry in json.loads(ours.output)["trending"]
-    ]
+    answer = json.loads(ours.output)
+    span = [answer["from"], answer["computedAt"]]
+    listed = [[entry["hashtag"], entry["count"], entry["authors"], span] for entry in answer["trending"]]
     if listed != json.loads(peer.output):
         sys.exit(f"The answers differ for {form}:\n{listed}\n{peer.output}")
     rate = f"{events / ingest_seconds(path, kafka):,.0f}" if kafka else ""

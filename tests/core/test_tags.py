@@ -14,7 +14,7 @@ from upswell.core.tags import tag_key, tag_keys
 def extracted(*texts):
     found = [[] for _ in texts]
     for row, spelling in extract_tags(pl.Series(texts)).rows():
-        found[row].append(spelling.lstrip("#＃"))
+        found[row].append(spelling)
     return found
 
 

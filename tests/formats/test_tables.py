@@ -38,6 +38,11 @@ SAVED = {
     "short rows": CLEAN.replace(",text", ",text,notes"),
     "no last line end": CLEAN.strip(),
     "joined files": CLEAN + CLEAN,
+    "footer": CLEAN + "Total: 3\n",
+    "wide digits": CLEAN.replace("2024", "２０２４"),
+    "odd optional cells": CLEAN.replace("\n", ",n/a,日本語\n").replace(
+        "text,n/a,日本語", "text,user_weight,lang"
+    ),
     "float ids": CLEAN + "1.0,2024-03-15T09:00:00Z,ann,#tea\n",
 }
 
@@ -95,6 +100,12 @@ def test_date_and_time_in_two_columns(tmp_path):
         Top(write(tmp_path / "posts.csv", "Date,Time,Tweet\n2024-03-16,21:30:00,#a\n")).answer["from"]
         == SPAN[1]
     )
+
+
+def test_a_post_with_no_time_among_others_is_pointed_out(tmp_path):
+    top = Top(write(tmp_path / "posts.csv", CLEAN + "4,,NA,#tea\n5,NaT,NA,#tea\n"))
+    assert top.rows == [("Café", 3, 2), ("tea", 3, 3)]
+    assert "some posts have no time" in top.warnings
 
 
 def test_a_date_in_either_order_needs_the_option(tmp_path):

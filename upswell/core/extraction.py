@@ -11,7 +11,6 @@ SELECTOR, KEYCAP = "\ufe0e\ufe0f", "\ufe0f\u20e3"
 
 IN_URL = rf'[[!-~{WORD}]--["<>]]'
 URL_WITH_SIGN = rf"(?:(?i-u:https?)://|[A-Za-z0-9]\.[A-Za-z]{{2,}}(?::[0-9]+)?/){IN_URL}*#{IN_URL}*"
-MAYBE_URL = r"/[^\s#]*#"
 
 # The engine has no look-around, so a run takes in what would disqualify it, and is judged afterwards.
 RUN = rf"[[{WORD}&]--[{SELECTOR}]]?[#＃][{WORD}#＃]*(?:://)?"
@@ -19,15 +18,16 @@ TAG = rf"(?:[[{LETTER}]--[{KEYCAP}]]|[[{WORD}]--[{LETTER}]]+[{LETTER}])[{WORD}]*
 
 
 def extract_tags(texts: pl.Series) -> pl.DataFrame:
-    """The `row` in `texts` and the `spelling` of each hashtag, in order. A spelling may keep its sign."""
-    linked = texts.str.contains(MAYBE_URL).arg_true()
-    if len(linked):
-        texts = texts.clone().scatter(linked, texts.gather(linked).str.replace_all(URL_WITH_SIGN, "://"))
+    """The `row` in `texts` and the `spelling` of each hashtag, in order."""
     runs = (
-        texts.str.extract_all(RUN).to_frame("spelling").with_row_index("row").explode("spelling").drop_nulls()
+        texts.str.extract_all(f"{RUN}|{URL_WITH_SIGN}").to_frame("run").with_row_index("row").explode("run")
     )
-    odd = (~runs["spelling"].str.contains(rf"^[#＃]{TAG}$")).arg_true()
+    plain = runs["run"].str.contains(rf"^[#＃]{TAG}$")
+    spellings = runs["run"].str.slice(1)
+    # A run with more signs in it, such as ##tag, may still end in a hashtag.
+    odd = (~plain).arg_true()
+    odd = odd.filter(runs["run"].gather(odd).str.contains(rf"^.?[#＃](?:.*[#＃{SELECTOR}])?[#＃]"))
     if len(odd):
-        last = runs["spelling"].gather(odd).str.extract(rf"(?:^|[#＃{SELECTOR}])[#＃]({TAG})$")
-        runs = runs.with_columns(runs["spelling"].scatter(odd, last)).drop_nulls()
-    return runs
+        last = runs["run"].gather(odd).str.extract(rf"[#＃{SELECTOR}][#＃]({TAG})$")
+        spellings, plain = spellings.scatter(odd, last), plain.scatter(odd, last.is_not_null())
+    return runs.select("row", spelling=spellings).filter(plain)

@@ -12,7 +12,9 @@ TEXT = pa.large_string()
 
 
 def as_arrow(texts: pl.Series) -> pa.Array:
-    return texts.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+    """With nothing under its nulls, where Polars may leave an old value."""
+    array = texts.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+    return array.take(pl.Series(np.arange(len(array))).to_arrow()) if array.null_count else array
 
 
 def layout(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:

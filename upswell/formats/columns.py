@@ -13,7 +13,7 @@ USUAL_NAMES = {
     "timestamp": "timestamp createdat datetime timestamputc createdutc createtime postedat publishedat"
     " tweetcreated tweetcreatedat created published creationdate postdate tweetdate date time timestampms ts",
     "region": "region country countrycode",
-    "lang": "lang language languagecode",
+    "lang": "lang language langs languagecode",
     "userId": "userid authorid accountid useridstr username authorusername userusername screenname"
     " userscreenname handle author user account",
     "userWeight": "userweight",

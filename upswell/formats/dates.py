@@ -9,7 +9,7 @@ import polars as pl
 
 from upswell.core.errors import UpswellError
 from upswell.core.strings import as_arrow
-from upswell.core.times import parse_times
+from upswell.core.times import READY, parse_times
 from upswell.formats.rows import ReadOptions
 
 ORDERS = {"day-first": ("%d %m %Y", "%d %m %y"), "month-first": ("%m %d %Y", "%m %d %y")}
@@ -34,6 +34,10 @@ class Dates:
         self._source, self._zone = source, options.timezone
         self._order = options.date_format if options.date_format in ORDERS else ""
         self._format = "" if self._order else options.date_format
+
+    def are_ready(self, cells: pl.Series) -> bool:
+        """Whether all are RFC 3339, and so need no reading here."""
+        return not self._format and cells.str.contains(READY).all()
 
     def times(self, cells: pl.Series, places: np.ndarray, unit: str) -> pl.Series:
         """Unix milliseconds, or null for what is not a time."""

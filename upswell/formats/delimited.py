@@ -16,7 +16,7 @@ import pyarrow.csv
 from upswell.core.decoding import NOT_UTF8
 from upswell.core.limits import MAX_EVENT_BYTES
 from upswell.formats.columns import match_columns
-from upswell.formats.rows import PendingRows, ReadOptions, ready
+from upswell.formats.rows import PendingRows, ReadOptions
 from upswell.formats.sources import whole_lines
 from upswell.formats.tables import Table
 
@@ -48,7 +48,7 @@ def read_delimited(source: str, blocks: Iterator[bytes], options: ReadOptions) -
     for records in _whole_records(body, header):
         records = _without_filler(records, header.names)
         cells = records.select(CELLS).rename(dict(zip(records.columns, header.names, strict=False)))
-        yield ready(table.rows(cells, records["line"].to_numpy(), "line", records["reason"]))
+        yield table.pending(cells, records["line"].to_numpy(), "line", records["reason"])
 
 
 def _valid(block: bytes) -> bytes:
@@ -141,8 +141,11 @@ def _records(text: bytes, header: Header, first_line: int) -> pl.DataFrame:
     if uneven:
         evened = pl.DataFrame([_evened(row.text, header) for row in uneven], records.schema, orient="row")
         numbers = np.array([row.number - 1 for row in uneven])
-        others = np.delete(np.arange(len(records) + len(uneven)), numbers)
-        records = pl.concat([records, evened])[np.argsort(np.concatenate([others, numbers]), kind="stable")]
+        records = pl.concat([records, evened])
+        if numbers[0] < len(table):
+            records = records[
+                np.argsort(np.concatenate([np.delete(np.arange(len(records)), numbers), numbers]))
+            ]
     if not text[:-4].isascii() and INVALID.encode() in text:
         invalid = pl.any_horizontal(CELLS.str.contains(INVALID, literal=True))
         records = records.with_columns(reason=pl.when(invalid).then(pl.lit(NOT_UTF8)).otherwise("reason"))
@@ -167,7 +170,8 @@ def _evened(record: str, header: Header) -> list:
 
 def _without_filler(records: pl.DataFrame, names: list[str]) -> pl.DataFrame:
     """Drops blank rows, and the headers of files that were joined end to end."""
-    rows = records["reason"].is_null().arg_true()
+    first = records["0"].str.contains(rf"^[\s\ufeff]*(?:{pl.escape_regex(names[0])})?\s*$").fill_null(True)
+    rows = (first & records["reason"].is_null()).arg_true()
     for column, name in zip(records.select(CELLS), names, strict=True):
         cells = column.gather(rows).str.strip_chars("\ufeff \t\xa0").fill_null("")
         rows = rows.filter((cells == "") | (cells == name))

@@ -18,7 +18,7 @@ from upswell.core.strings import as_arrow
 from upswell.core.times import parse_times
 from upswell.formats.columns import match_columns
 from upswell.formats.platforms import converter_for, events_of
-from upswell.formats.rows import PendingRows, ReadOptions, Rows, Unreadable, ready
+from upswell.formats.rows import PendingRows, ReadOptions, Rows, Unreadable
 from upswell.formats.sources import MAX_LINE_BYTES, whole_lines
 from upswell.formats.tables import Table
 
@@ -194,4 +194,4 @@ def _flat_objects(
     faults.add(values.is_null().arg_true().to_numpy(), NOT_AN_OBJECT)
     cells = [values.list.get(n).alias(name) for n, name in enumerate(paths)]
     # The whole object goes along, for a missing id to be made from.
-    return ready(table.rows(pl.DataFrame([*cells, valid.alias("{}")]), places, unit, faults.reasons))
+    return table.pending(pl.DataFrame([*cells, valid.alias("{}")]), places, unit, faults.reasons)

@@ -8,7 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet
 
-from upswell.formats.rows import PendingRows, ReadOptions, Unreadable, ready
+from upswell.formats.rows import PendingRows, ReadOptions, Unreadable
 from upswell.formats.tables import Table
 
 BATCH_ROWS = 100_000
@@ -23,7 +23,7 @@ def read_parquet(source: str, file: Any, options: ReadOptions) -> Iterator[Pendi
             texts = (_as_text(pl.Series(name, flat[n])) for n, name in enumerate(flat.column_names))
             cells = pl.DataFrame([text for text in texts if text is not None])
             table = table or Table(source, cells.columns, options)
-            yield ready(table.rows(cells, np.arange(first, first + len(cells)), "row"))
+            yield table.pending(cells, np.arange(first, first + len(cells)), "row")
             first += len(cells)
     except (pa.ArrowException, OSError) as error:
         raise Unreadable(f"the Parquet file is damaged: {error}") from None

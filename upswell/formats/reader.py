@@ -1,26 +1,24 @@
 """The one reader behind `upswell top` and `upswell ingest`."""
 
 import codecs
-import os
+import operator
 import shutil
 import sys
 import time
 import zipfile
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import TypeVar
 
 import polars as pl
 
-from upswell.core.decoding import NOT_UTF8
+from upswell.core.decoding import FIELDS, NOT_UTF8
 from upswell.core.errors import UpswellError
 from upswell.core.events import Messages, check_events
+from upswell.core.workers import side_by_side
 from upswell.formats.columns import LOOKED_FOR
 from upswell.formats.delimited import read_delimited
 from upswell.formats.documents import decoded, json_items, json_lines, read_json
@@ -37,9 +35,11 @@ from upswell.formats.sources import (
     open_sources,
 )
 
-Result = TypeVar("Result")
-WORKERS = min(os.cpu_count() or 1, 4)
 SHOWN = 20
+HINTS = {
+    NOT_UTF8: "name the file's encoding, such as --encoding cp1252",
+    f"kind: must be {FIELDS['kind']}": "if the column means something else, add --column kind=",
+}
 
 
 @dataclass(frozen=True)
@@ -75,16 +75,16 @@ class Reader:
         self.refused: Counter[str] = Counter()
 
     def __iter__(self) -> Iterator[Batch]:
-        with ThreadPoolExecutor(WORKERS) as self._pool:
-            for name, paths in self._groups.items():
-                before, errors = self.valid, []
-                for path in paths:
-                    yield from self._read_file(path, errors)
-                # Among many files, one that is empty or of another kind must not stop the rest.
-                if self.valid == before:
-                    raise UpswellError(errors[0] if errors else f"{name}: no readable post. {LOOKED_FOR}")
-                for error in errors:
-                    self._warn(f"Left out {error}")
+        for name, paths in self._groups.items():
+            before = self.valid
+            errors: list[str] = []
+            for path in paths:
+                yield from self._read_file(path, errors)
+            # Among many files, one that is empty or of another kind must not stop the rest.
+            if self.valid == before:
+                raise UpswellError(errors[0] if errors else f"{name}: no readable post. {LOOKED_FOR}")
+            for error in errors:
+                self._warn(f"Left out {error}")
 
     def _read_file(self, path: Path, errors: list[str]) -> Iterator[Batch]:
         start = self.position
@@ -113,13 +113,13 @@ class Reader:
 
     def _read_source(self, source: Source) -> Iterator[Batch]:
         # Working ahead would hold back a pipe's last rows until more came.
-        run = partial(self._side_by_side, ahead=0 if source.pipe else WORKERS)
+        run: Callable = map if source.pipe else side_by_side
         ids, before, notes = IdMaker(), self.valid, set[str]()
-        complete = map(ids.complete, run(_pending_rows(source, self._options)))
-        for batch in run(partial(_checked, rows) for rows in complete):
-            for note in set(batch.rows.notes) - notes:
+        complete = map(ids.complete, run(operator.call, _pending_rows(source, self._options)))
+        for batch in run(_checked, complete):
+            for note in sorted({*batch.rows.notes, *_untimed(batch)} - notes):
                 self._warn(f"{source.name}: {note}.")
-            notes.update(batch.rows.notes)
+                notes.add(note)
             self._count(source, batch)
             yield batch
         if source.damage:
@@ -128,15 +128,6 @@ class Reader:
         if self.valid == before:
             raise Unreadable(f"no readable post. {LOOKED_FOR}")
 
-    def _side_by_side(self, tasks: Iterable[Callable[[], Result]], ahead: int) -> Iterator[Result]:
-        running: deque[Future[Result]] = deque()
-        for task in tasks:
-            running.append(self._pool.submit(task))
-            if len(running) > ahead:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-
     def _count(self, source: Source, batch: Batch) -> None:
         reasons = batch.messages.posts["reason"]
         self.valid += reasons.null_count()
@@ -144,13 +135,20 @@ class Reader:
         self.skipped += batch.rows.skipped
         if reasons.null_count() == len(reasons):
             return
-        reasons = reasons.replace(
-            NOT_UTF8, f"{NOT_UTF8}; name the file's encoding, such as --encoding cp1252"
-        )
+        reasons = reasons.replace({reason: f"{reason}; {hint}" for reason, hint in HINTS.items()})
         bad = reasons.is_not_null().arg_true()
         for row in bad if self._verbose else bad.head(max(SHOWN - self.refused.total(), 0)):
             self._warn(f"{source.name}, {batch.rows.unit} {batch.rows.places[row]}: {reasons[row]}")
         self.refused.update(dict(reasons.drop_nulls().value_counts().iter_rows()))
+
+
+def _untimed(batch: Batch) -> list[str]:
+    """Among old posts, one with no time would move the end of the input to the present, unseen."""
+    stamps, posts = batch.rows.fields.columns["timestamp"], batch.messages.posts
+    if not 0 < stamps.null_count < len(stamps):
+        return []
+    untimed = pl.Series(stamps.is_null()) & posts["reason"].is_null() & (posts["kind"] != "delete")
+    return ["some posts have no time, and get the present time"] * untimed.any()
 
 
 def _is_stored(path: Path) -> bool:

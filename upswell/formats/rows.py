@@ -37,9 +37,5 @@ class Rows:
 PendingRows = Callable[[], Rows]
 
 
-def ready(rows: Rows) -> PendingRows:
-    return lambda: rows
-
-
 class Unreadable(Exception):
     """The file holds no posts in any form that is known. Says what was found."""

@@ -1,6 +1,7 @@
 """Cells of text to the fields of events, for CSV, Parquet and flat JSON alike."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -8,15 +9,17 @@ import pyarrow as pa
 
 from upswell.core.decoding import FIELDS, Faults, Fields
 from upswell.core.limits import MAX_EVENT_BYTES
-from upswell.core.strings import TEXT, as_arrow
+from upswell.core.strings import TEXT, as_arrow, nulls
 from upswell.core.times import EARLIEST_MILLISECONDS
 from upswell.formats.columns import require_columns
 from upswell.formats.dates import Dates
 from upswell.formats.ids import ROUNDED_ID
-from upswell.formats.rows import ReadOptions, Rows
+from upswell.formats.rows import PendingRows, ReadOptions, Rows
 
 # How databases, R, pandas and spreadsheets write an empty cell. NA is also a region's name.
 BLANKS = ["", "NULL", "null", "None", "NaN", "nan", "NaT", "\\N", "N/A", "n/a", "#N/A", "<NA>", "-"]
+# Most cells need no cleaning, and finding those that might is the cheaper step.
+UNTIDY = rf"^(?:[\s='].*|[01],.*|.*(?:\s|\.0+)|.*[^ -~].*|NA|{'|'.join(map(pl.escape_regex, BLANKS))})$"
 PRIVATE = ["unlisted", "private", "direct", "followers", "limited", "local"]
 TAG_IN_CELL = r"""[^\s,;|，、\[\]{}()'"‘’“”#＃]+"""
 NAMED_TAG = r"""['"](?:text|tag|name)['"]\s*:\s*u?['"]([^'"]*)['"]"""
@@ -30,20 +33,27 @@ class Table:
     def __init__(self, source: str, names: Sequence[str], options: ReadOptions) -> None:
         self.columns = require_columns(names, options.columns)
         self._dates = Dates(source, options)
+        self._started = False
 
-    def rows(
+    def pending(
         self, cells: pl.DataFrame, places: np.ndarray, unit: str, reasons: pl.Series | None = None
-    ) -> Rows:
+    ) -> PendingRows:
         """Takes text, or lists of text for tags. `reasons` are for rows that are already refused."""
-        size = len(cells)
-        if name := self.columns.get("visibility"):
-            public = ~cells[name].str.strip_chars().str.to_lowercase().is_in(PRIVATE).fill_null(False)
-            cells, places = cells.filter(public), places[public.to_numpy()]
-            reasons = None if reasons is None else reasons.filter(public)
+        work = partial(self._rows, cells, places, unit, reasons)
+        if self._started:
+            return work
+        # The first rows settle the order of day and month, so no others may overtake them.
+        rows, self._started = work(), True
+        return lambda: rows
+
+    def _rows(self, cells: pl.DataFrame, places: np.ndarray, unit: str, reasons: pl.Series | None) -> Rows:
+        size, reasons = len(cells), nulls(len(cells), pl.String) if reasons is None else reasons
+        table = pl.DataFrame([_cleaned(field, cells[name]) for field, name in self.columns.items()])
+        if not (kept := _are_public_posts(table) | reasons.is_not_null()).all():
+            cells, table, reasons = cells.filter(kept), table.filter(kept), reasons.filter(kept)
+            places = places[kept.to_numpy()]
         faults = Faults(len(cells))
-        if reasons is not None:
-            faults.add_each(reasons)
-        table = pl.select(_cleaned(field, cells[name]) for field, name in self.columns.items())
+        faults.add_each(reasons)
         sizes = table.select(pl.sum_horizontal(0, pl.col(pl.String).str.len_bytes())).to_series()
         faults.add(
             (sizes > MAX_EVENT_BYTES).arg_true().to_numpy(), f"event: larger than {MAX_EVENT_BYTES:,} bytes"
@@ -52,22 +62,29 @@ class Table:
         if "clock" in table.columns and "timestamp" in values:
             values["timestamp"] = table.select(_WITH_CLOCK).to_series()
         for field in values.keys() & {"timestamp", "userCreatedAt"}:
+            if self._dates.are_ready(values[field]):
+                continue
             times = self._dates.times(values[field], places, unit)
             unread = (times.is_null() & values[field].is_not_null()).arg_true().to_numpy()
             faults.add(unread, f"{field}: not a date that can be read; --date-format names other forms")
             values[field] = _written(times)
+        if "lang" in values:
+            values["lang"] = _languages(values["lang"])
         if "hashtags" in values and values["hashtags"].dtype == pl.String:
             values["hashtags"] = _split_tags(values["hashtags"])
         if "postId" in values and _cut_to_15_digits(values["postId"]):
             del values["postId"]
-        notes = ("no column of times was found, so posts get the present time",) * ("timestamp" not in values)
+        notes: tuple[str, ...] = ()
+        if "timestamp" not in values:
+            notes += ("no column of times was found, so posts get the present time",)
         if "userId" in values and values["userId"].str.contains(ROUNDED_ID).any():
             notes += ("a spreadsheet has rounded user ids, so some authors may count as one",)
         empty = {
             field: pa.nulls(len(cells), pa.large_list(TEXT) if field == "hashtags" else TEXT)
             for field in FIELDS
+            if field not in values
         }
-        fields = Fields(empty | {field: as_arrow(column) for field, column in values.items()}, faults)
+        fields = Fields({field: as_arrow(column) for field, column in values.items()} | empty, faults)
         return Rows(fields, places, unit, lambda: _joined(cells), skipped=size - len(cells), notes=notes)
 
 
@@ -78,17 +95,41 @@ _WITH_CLOCK = (
 )
 
 
-def _cleaned(field: str, cells: pl.Series) -> pl.Expr:
-    cell = pl.lit(cells)
-    if cells.dtype != pl.String or field == "text":
-        return cell.alias(field)
+def _cleaned(field: str, cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.List and field != "hashtags":
+        cells = cells.list.join(" ")
+    if cells.dtype != pl.String or field == "text" or not len(rows := cells.str.contains(UNTIDY).arg_true()):
+        return cells.alias(field)
+    cell = pl.first()
+    if field in ("timestamp", "lang", "userWeight", "userId"):
+        cell = cell.str.normalize("NFC" if field == "userId" else "NFKC")
     cell = cell.str.strip_chars()
     if field in ("postId", "userId"):
         # A column with gaps turns whole numbers into floats, and ="…" or ' keeps a spreadsheet from rounding.
         cell = cell.str.replace(r"""^(?:([0-9]{1,15})\.0+|="(.*)"|'([0-9]+))$""", "$1$2$3")
     elif field == "userWeight":
         cell = cell.str.replace(",", ".", literal=True)
-    return pl.when(~cell.is_in(BLANKS if field == "region" else [*BLANKS, "NA"])).then(cell).alias(field)
+    cell = pl.when(~cell.is_in(BLANKS if field == "region" else [*BLANKS, "NA"])).then(cell)
+    return cells.alias(field).scatter(rows, cells.gather(rows).to_frame().select(cell).to_series())
+
+
+def _are_public_posts(table: pl.DataFrame) -> pl.Series:
+    """A footer, such as a row of totals, has no time and nothing that could hold a tag."""
+    kept = pl.lit(True)
+    if "timestamp" in table.columns:
+        kept = pl.any_horizontal(pl.col("^(?:timestamp|hashtags|kind)$").is_not_null())
+        if "text" in table.columns:
+            kept |= (pl.col("text") != "").fill_null(False)
+    if "visibility" in table.columns:
+        kept &= ~pl.col("visibility").str.to_lowercase().is_in(PRIVATE).fill_null(False)
+    return table.with_columns(kept=kept)["kept"]
+
+
+def _languages(cells: pl.Series) -> pl.Series:
+    """The first code of `en, fr` or `['en']`. A cell with none is no reason to lose a post."""
+    distinct = cells.unique()
+    codes = distinct.str.extract(r"^\W*([A-Za-z]{1,16})(?:$|\P{L})")
+    return cells if codes.equals(distinct) else cells.replace(distinct, codes)
 
 
 def _written(times: pl.Series) -> pl.Series:
@@ -101,6 +142,8 @@ def _written(times: pl.Series) -> pl.Series:
 
 def _split_tags(cells: pl.Series) -> pl.Series:
     """`#a #b`, `a,b`, `['a', 'b']` and `[{"tag": "a"}, {"tag": "b"}]` are all a and b."""
+    if not cells.str.contains(r"""[\\({]|u['"]""").any():
+        return cells.str.extract_all(TAG_IN_CELL)
     if len(rows := cells.str.contains(r"\\[uxU]").arg_true()):
         cells = cells.scatter(rows, [_unescaped(cell) for cell in cells.gather(rows)])
     if len(rows := cells.str.contains(r"""\{\s*u?['"]\w+['"]\s*:""").arg_true()):

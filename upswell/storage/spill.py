@@ -6,6 +6,7 @@ from typing import IO
 
 import numpy as np
 
+Part = tuple[np.ndarray, np.ndarray]
 BUCKETS = 256
 MEMORY_BYTES = 32 << 20
 
@@ -20,7 +21,7 @@ class Spill:
 
     def __init__(self, file: IO[bytes], part_rows: int) -> None:
         self._file, self._part_rows = file, part_rows
-        self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
+        self._waiting: list[Part] = []
         self._waiting_rows = 0
         self._runs: list[np.ndarray] = []
 
@@ -30,7 +31,7 @@ class Spill:
         if self._waiting_rows >= self._part_rows:
             self._write()
 
-    def parts(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def parts(self) -> Iterator[Part]:
         if not self._waiting_rows and not self._runs:
             return
         self._write()
@@ -42,8 +43,8 @@ class Spill:
             for start, end in runs[:, [low, min(low + step, BUCKETS)]].tolist():
                 self._file.seek(start * 16)
                 pieces.append(np.frombuffer(self._file.read((end - start) * 16), np.uint64).reshape(-1, 2))
-            pairs = np.concatenate(pieces)
-            yield pairs[:, 0].copy(), pairs[:, 1].astype(np.int64)
+            keys, values = (np.concatenate([piece[:, side] for piece in pieces]) for side in (0, 1))
+            yield keys, values.view(np.int64)
 
     def _write(self) -> None:
         if not self._waiting_rows:
@@ -54,4 +55,4 @@ class Spill:
         order = np.argsort(buckets, kind="stable")
         ends = np.bincount(buckets, minlength=BUCKETS).cumsum()
         self._runs.append(self._file.tell() // 16 + np.concatenate([[0], ends]))
-        self._file.write(np.stack([keys[order], values[order]], axis=1).data)
+        self._file.write(np.stack([keys, values], axis=1).take(order, axis=0).data)

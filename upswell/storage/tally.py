@@ -4,7 +4,7 @@ The input is read once. Its uses go to a scratch file, which is then read for th
 authors and spellings of the few tags that lead.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -15,9 +15,12 @@ import pyarrow as pa
 from upswell.core.events import Messages
 from upswell.core.exact import best_spellings, standing
 from upswell.core.tags import tag_keys
-from upswell.storage.spill import Spill, scratch_file
+from upswell.core.workers import Result, side_by_side
+from upswell.storage.spill import Part, Spill, scratch_file
 
 PART_ROWS = 1_000_000
+# With no more than this, describing every tied tag costs less than a pass to choose among them.
+FEW_TAGS = 100
 NO_TAGS = pl.DataFrame(schema={"tag": pl.UInt64, "count": pl.Int64})
 
 
@@ -38,7 +41,7 @@ def tally(batches: Iterable[Messages], scope: pl.Expr, k: int, part_rows: int = 
         for messages in batches:
             counter.add(messages, scope)
         repeats = counter.drop_repeats()
-        leaders = counter.describe(counter.leaders(k))
+        leaders = counter.describe(counter.leaders(k)).head(k)
         return Tally(leaders, min(counter.times, default=None), max(counter.times, default=None), repeats)
 
 
@@ -68,46 +71,54 @@ class _Counter:
         self._messages += len(posts)
 
     def drop_repeats(self) -> int:
-        self._dropped, count = np.zeros(self._messages // 8 + 1, np.uint8), 0
-        for posts, marked in self._ids.parts():
+        def dropped(part: Part) -> np.ndarray:
+            posts, marked = part
             deletes = (marked & 1).astype(bool)
-            numbers = marked[~standing(posts, deletes) & ~deletes] >> 1
+            return marked[~standing(posts, deletes) & ~deletes] >> 1
+
+        self._dropped, count = np.zeros(self._messages // 8 + 1, np.uint8), 0
+        for numbers in side_by_side(dropped, self._ids.parts()):
             np.bitwise_or.at(self._dropped, numbers >> 3, (1 << (numbers & 7)).astype(np.uint8))
             count += len(numbers)
         return count
 
     def leaders(self, k: int) -> pl.DataFrame:
         counts = self._spill()
-        for uses in self._uses(wide=False):
-            counts.add(*np.unique(uses["tag"].to_numpy(), return_counts=True))
-        best = NO_TAGS
+        for part in self._each_batch(lambda uses: np.unique(uses["tag"].to_numpy(), return_counts=True)):
+            counts.add(*part)
+        best, leading = NO_TAGS, pl.col("count") >= pl.col("count").top_k(k).min()
         for tags, partial in counts.parts():
             summed = pl.DataFrame({"tag": tags, "count": partial}).group_by("tag").sum()
-            best = pl.concat([best, summed]).filter(pl.col("count") >= pl.col("count").top_k(k).min())
-        if len(best) <= k:
+            best = pl.concat([best, summed]).filter(leading)
+        if len(best) <= max(k, FEW_TAGS):
             return best
         # Ties go by key, which only the spellings give.
         least = pl.col("count") == pl.col("count").min()
         above, tied = best.filter(~least), np.sort(best.filter(least)["tag"].to_numpy())
         first = pl.DataFrame(schema={"tag": pl.UInt64, "key": pl.String})
-        for uses in self._uses(wide=True, tags=tied):
-            keyed = uses.select("tag", key=tag_keys(uses["spelling"]))
+        for keyed in self._each_batch(lambda uses: uses.select("tag", key=tag_keys(uses["spelling"])), tied):
             first = pl.concat([first, keyed]).unique("tag").bottom_k(k - len(above), by="key")
         return pl.concat([above, best.join(first, "tag", how="semi")])
 
     def describe(self, leaders: pl.DataFrame) -> pl.DataFrame:
         leaders = leaders.sort("tag")
         tags, pairs = leaders["tag"].to_numpy(), self._spill()
-        spellings = NO_TAGS.select("tag", spelling=pl.lit(None, pl.String), count="count")
-        for uses in self._uses(wide=True, tags=tags):
+
+        def summed(uses: pl.DataFrame) -> tuple[Part, pl.DataFrame]:
+            used = uses["tag"].to_numpy()
             # XOR with the tag keeps a hash a hash, and gives each pair of tag and author its own.
-            distinct = uses.select("tag", pair=pl.col("tag") ^ pl.col("author")).unique("pair")
-            pairs.add(distinct["pair"].to_numpy(), np.searchsorted(tags, distinct["tag"].to_numpy()))
-            used = uses.group_by("tag", "spelling").agg(count=pl.len().cast(pl.Int64))
+            part = used ^ uses["author"].to_numpy(), np.searchsorted(tags, used)
+            return part, uses.group_by("tag", "spelling").agg(count=pl.len().cast(pl.Int64))
+
+        def authors_in(part: Part) -> np.ndarray:
+            keys, places = part
+            return np.bincount(places[pl.Series(keys).arg_unique()], minlength=len(tags))
+
+        spellings = NO_TAGS.select("tag", spelling=pl.lit(None, pl.String), count="count")
+        for part, used in self._each_batch(summed, tags):
+            pairs.add(*part)
             spellings = pl.concat([spellings, used]).group_by("tag", "spelling").sum()
-        authors = np.zeros(len(tags), np.int64)
-        for keys, places in pairs.parts():
-            authors += np.bincount(places[pl.Series(keys).arg_unique()], minlength=len(tags))
+        authors = sum(side_by_side(authors_in, pairs.parts()), np.zeros(len(tags), np.int64))
         named = leaders.with_columns(authors=authors).join(
             best_spellings(spellings, "tag").drop("count"), "tag"
         )
@@ -117,31 +128,37 @@ class _Counter:
         return ranked.select("spelling", "count", "authors")
 
     def _write(self, frame: pl.DataFrame) -> int:
-        batch = frame.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
+        table = frame.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
         start = self._log.tell()
-        with pa.ipc.new_stream(self._log, batch.schema) as stream:
-            stream.write(batch)
+        with pa.ipc.new_stream(self._log, table.schema) as stream:
+            stream.write(table)
         return self._log.tell() - start
 
-    def _uses(self, wide: bool, tags: np.ndarray | None = None) -> Iterator[pl.DataFrame]:
-        """Those of the posts that count, batch by batch. `tags` are sorted."""
-        self._log.seek(0)
-        for first, narrow_bytes, wide_bytes in self._logged:
-            uses = self._read(narrow_bytes)
-            numbers = uses["row"].to_numpy().astype(np.int64) + first
-            kept = np.ones(len(uses), bool)
-            if self._dropped[numbers[0] >> 3 : (numbers[-1] >> 3) + 1].any():
-                kept = (self._dropped[numbers >> 3] >> (numbers & 7)) & 1 == 0
-            if tags is not None:
-                kept &= _among(uses["tag"], tags)
-            if wide:
-                uses = uses.hstack(self._read(wide_bytes))
-            else:
-                self._log.seek(wide_bytes, 1)
-            yield uses.filter(kept)
+    def _each_batch(
+        self, work: Callable[[pl.DataFrame], Result], tags: np.ndarray | None = None
+    ) -> Iterator[Result]:
+        """Works on the uses that count: the bare `tag` of all, or every column for these sorted `tags`."""
 
-    def _read(self, size: int) -> pl.DataFrame:
-        return pl.DataFrame(pa.ipc.open_stream(self._log.read(size)).read_all())
+        def stored() -> Iterator[tuple[int, bytes, bytes]]:
+            self._log.seek(0)
+            for first, narrow_bytes, wide_bytes in self._logged:
+                yield first, self._log.read(narrow_bytes), b"" if tags is None else self._log.read(wide_bytes)
+                if tags is None:
+                    self._log.seek(wide_bytes, 1)
+
+        def worked(batch: tuple[int, bytes, bytes]) -> Result:
+            first, narrow, wide = batch
+            uses = pl.DataFrame(pa.ipc.open_stream(narrow).read_all())
+            rows = uses["row"].to_numpy()
+            start, end = first >> 3, (first + int(rows[-1]) >> 3) + 1
+            kept = np.unpackbits(self._dropped[start:end], bitorder="little")[first & 7 :][rows] == 0
+            if tags is None:
+                return work(uses.select("tag").filter(kept))
+            chosen = pl.Series(np.flatnonzero(kept & _among(uses["tag"], tags)))
+            more = pl.DataFrame(pa.ipc.open_stream(wide).read_all().take(chosen.to_arrow()))
+            return work(uses[chosen].hstack(more))
+
+        return side_by_side(worked, stored())
 
 
 def _among(tags: pl.Series, ordered: np.ndarray) -> np.ndarray:
