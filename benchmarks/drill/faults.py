@@ -15,6 +15,8 @@ from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from tests.support.platform import Platform
+from upswell.local.home import read_record
+from upswell.local.processes import kill_group
 from upswell.storage.kafka import client_config, watermarks
 
 
@@ -60,8 +62,9 @@ def kill_batch(platform: Platform, chance: random.Random) -> None:
     while run.poll() is None and commits() == before:
         time.sleep(0.05)
     time.sleep(chance.uniform(0, 2))
-    with suppress(ProcessLookupError):
-        os.killpg(run.pid, signal.SIGKILL)
+    # The launcher's own run may be the one that is writing, with this one waiting for it.
+    for pid in filter(None, [run.pid, read_record(platform.home).batch_pid]):
+        kill_group(pid)
     run.wait()
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import tempfile
 
 from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkRuntimeError
@@ -10,7 +11,7 @@ from pyspark.sql import SparkSession
 
 from upswell.core.errors import UpswellError
 from upswell.jvm.jars import spark_bundles, spark_home
-from upswell.jvm.java import LOG_OPTION, java_home
+from upswell.jvm.java import LOG_OPTION, QUICK_COMPILER, java_home
 from upswell.jvm.logs import log_path, open_log
 from upswell.settings import Settings
 
@@ -30,10 +31,13 @@ DEFAULTS = {
 JAVA_OPTIONS = "-XX:+UseParallelGC -XX:MetaspaceSize=256m -XX:+ExitOnOutOfMemoryError"
 
 
-def spark_session(settings: Settings, name: str, **conf: object) -> SparkSession:
-    """`conf` wins over spark-submit's options, which win over the defaults here."""
+def spark_session(settings: Settings, name: str, *, light: bool = False, **conf: object) -> SparkSession:
+    """`conf` wins over spark-submit's options, which win over the defaults here.
+
+    A `light` JVM goes without Java's optimising compiler, which saves CPU where Python does the work.
+    """
     if SparkContext._gateway is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
-        _launch(settings, name)
+        _launch(settings, name, light)
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     SparkContext._ensure_initialized()
     options = SparkConf().setAppName(f"upswell-{name}").set("spark.sql.session.timeZone", "UTC")
@@ -54,7 +58,7 @@ def spark_jars(settings: Settings) -> list[str]:
     return [jar for bundle in spark_bundles(settings) for jar in bundle.jars(settings.cache)]
 
 
-def _launch(settings: Settings, name: str) -> None:
+def _launch(settings: Settings, name: str, light: bool) -> None:
     """Starts the driver's JVM with its output in a log. These options go on its command line."""
     jars = spark_jars(settings)
     master = settings.spark_master or f"local[{_cores()}]"
@@ -62,7 +66,7 @@ def _launch(settings: Settings, name: str) -> None:
     options.set("spark.driver.memory", settings.spark_memory)
     options.set("spark.ui.showConsoleProgress", "false")
     options.set("spark.driver.extraClassPath", os.pathsep.join(jars))
-    options.set("spark.driver.extraJavaOptions", f"{JAVA_OPTIONS} {LOG_OPTION}")
+    options.set("spark.driver.extraJavaOptions", f"{JAVA_OPTIONS} {LOG_OPTION} {QUICK_COMPILER * light}")
     if master.startswith("local"):
         os.environ.update(SPARK_LOCAL_IP="127.0.0.1", SPARK_LOCAL_HOSTNAME="localhost")
     else:
@@ -81,12 +85,14 @@ def _launch(settings: Settings, name: str) -> None:
 
 
 def _one_machine(settings: Settings) -> dict[str, str]:
+    scratch = settings.home / "scratch"
     return {
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.ui.enabled": "false",
-        "spark.local.dir": str(settings.home / "scratch"),
-        "spark.sql.warehouse.dir": str(settings.home / "scratch" / "warehouse"),
+        # Spark would take a path with a comma for two.
+        "spark.local.dir": tempfile.gettempdir() if "," in str(scratch) else str(scratch),
+        "spark.sql.warehouse.dir": str(scratch / "warehouse"),
         "spark.sql.shuffle.partitions": str(_cores()),
         "spark.databricks.delta.snapshotPartitions": "1",
         # Histories that only the UI reads, and that would fill a small heap.

@@ -4,7 +4,6 @@ import json
 import os
 import secrets
 import tempfile
-import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +15,7 @@ from filelock import FileLock, Timeout
 from upswell.core.errors import UpswellError
 from upswell.local.processes import is_running
 from upswell.local.schedule import LastRun
-from upswell.settings import LOCAL_FILE
+from upswell.settings import LOCAL_FILE, _read
 from upswell.storage.packing import require_format
 
 RECORD_FORMAT = 1
@@ -122,7 +121,7 @@ def not_running(home: Path) -> str:
 def write_local_settings(home: Path, **addresses: str | int) -> None:
     """Tokens are made once and kept. Addresses are there only while their servers run."""
     file = home / LOCAL_FILE
-    before = tomllib.loads(file.read_text()) if file.exists() else {}
+    before = _read(file) if file.exists() else {}
     tokens = {name: before.get(name) or secrets.token_hex(24) for name in TOKENS}
     lines = [f"{name} = {json.dumps(value)}\n" for name, value in (tokens | addresses).items()]
     write_private(

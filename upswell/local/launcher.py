@@ -147,14 +147,15 @@ class Launcher:
     def _end_stalled_stream(self, progress: Progress | None) -> None:
         """A stream that hangs or keeps failing is alive, so only its heartbeat shows that it is stuck."""
         pid = self.supervisor.pids().get("stream")
+        limit = STALL_SECONDS if self.supervisor.was_ready else 2 * STALL_SECONDS
         pulse = pid, progress.heartbeat if progress else None
         if pid is None or progress is None or pulse != self._pulse[0]:
             self._pulse = pulse, time.monotonic()
-        elif time.monotonic() - self._pulse[1] > STALL_SECONDS:
+        elif time.monotonic() - self._pulse[1] > limit:
             self._pulse = pulse, time.monotonic()
-            if now() - last_round_at(self.settings) > STALL_SECONDS * SECOND:
+            if now() - last_round_at(self.settings) > limit * SECOND:
                 log = log_path(self.home, "stream")
-                fault = f"stream has done nothing for {STALL_SECONDS} s: {last_words(log)} (see {log})"
+                fault = f"stream has done nothing for {limit} s: {last_words(log)} (see {log})"
                 if not self.supervisor.was_ready:
                     raise UpswellError(fault)
                 say(fault)
@@ -163,7 +164,10 @@ class Launcher:
     def _remind(self) -> None:
         self._reminded = time.monotonic()
         waiting = [name for name in self.supervisor.children if not self.supervisor.running(name)]
-        say(f"Waiting for {', '.join(waiting or ['batch'])}; logs are in {self.home / 'logs'}")
+        if waiting:
+            say(f"Waiting for {', '.join(waiting)}; logs are in {self.home / 'logs'}")
+        else:
+            say(f"Waiting for batch. {last_words(log_path(self.home, 'batch'))}")
 
     def _save(self) -> None:
         pids, record = self.supervisor.pids(), self.record

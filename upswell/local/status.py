@@ -59,7 +59,8 @@ def _services(settings: Settings, record: Record, alive: dict[str, int], supervi
     outside = {"kafka": settings.kafka_servers, "cassandra": settings.cassandra_hosts}
     services = {}
     for name in dict.fromkeys([*SERVICES, *record.services]):
-        entry = record.services.get(name) or Entry("outside" if outside.get(name) else "waiting")
+        is_outside = name in outside and (record.services or (outside[name] and not supervised))
+        entry = record.services.get(name) or Entry("outside" if is_outside else "waiting")
         state = entry.state
         if name not in alive and state != "outside":
             state = "stopped" if not supervised else "waiting" if state == "waiting" else "restarting"
