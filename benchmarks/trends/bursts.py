@@ -22,19 +22,16 @@ def table(corpus: Path) -> list[list[str]]:
     series = {name: _series(corpus / f"bursts/{name}.csv") for name in windows}
     scorers = Scorers(_posts(series))
     moments = np.arange(floor(scorers.replay.first, STEP), scorers.replay.last, STEP) + STEP
-    rows = [["Scorer", "F1, 5m window", "F1, 1h window"]]
-    for scorer in SCORERS:
-        figures = []
-        for window in ("5m", "1h"):
-            lists = list(scorers.lists(scorer, window, moments.tolist(), k=100))
+    rows = {scorer: [scorer] for scorer in SCORERS}
+    for window in ("5m", "1h"):
+        for scorer, lists in scorers.lists(window, moments.tolist(), k=100).items():
             caught, alarms = [], []
             for (name, steps), tag in zip(series.items(), hashes(list(series)), strict=True):
                 scores = np.array([listed.get(tag, -np.inf) for listed in lists])
                 hits, misses = _peaks(moments, scores, windows[name], steps["time"][0] + SKIPPED)
                 caught, alarms = caught + hits, alarms + misses
-            figures.append(_best_f1(np.array(caught), np.array(alarms)))
-        rows.append([scorer, *figures])
-    return rows
+            rows[scorer].append(_best_f1(np.array(caught), np.array(alarms)))
+    return [["Scorer", "F1, 5m window", "F1, 1h window"], *rows.values()]
 
 
 def _time(text: str) -> int:

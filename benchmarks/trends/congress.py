@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks.trends.scorers import SCORERS, Scorers, hashes
+from benchmarks.trends.scorers import Scorers, hashes
 from upswell.core.events import parse_messages
 from upswell.core.windows import DAY
 
@@ -19,8 +19,7 @@ def table(corpus: Path) -> list[list[str]]:
     ends = range(_end_of(5, 1), _end_of(12, 31) + 1, DAY)
     covid, *known = hashes(["covid19", *KNOWN_DAYS.values()])
     rows = [["Scorer", "Known days led by their tag", f"Days led by #covid19, of {len(ends)} from May 2020"]]
-    for scorer in SCORERS:
-        lists = scorers.lists(scorer, "24h", [end - (scorer == "Mastodon") for end in ends])
+    for scorer, lists in scorers.lists("24h", ends).items():
         leaders = {end: next(iter(listed), None) for end, listed in zip(ends, lists, strict=True)}
         right = sum(leaders[_end_of(*day)] == tag for day, tag in zip(KNOWN_DAYS, known, strict=True))
         rows.append([scorer, f"{right} of {len(known)}", str(list(leaders.values()).count(covid))])
@@ -28,4 +27,5 @@ def table(corpus: Path) -> list[list[str]]:
 
 
 def _end_of(month: int, day: int) -> int:
-    return int(datetime(2020, month, day, tzinfo=UTC).timestamp() * 1000) + DAY
+    """The day's last instant: a moment later, Mastodon's counts start again."""
+    return int(datetime(2020, month, day, tzinfo=UTC).timestamp() * 1000) + DAY - 1

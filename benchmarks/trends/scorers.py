@@ -1,12 +1,12 @@
 """The top 10 by each scorer. Ours come from the code behind `upswell top`; Mastodon's is worked out here."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from upswell.core.events import Messages
-from upswell.core.exact import in_scope
 from upswell.core.hashing import hash_texts
 from upswell.core.replay import Replay
 from upswell.core.tags import tag_key
@@ -20,30 +20,27 @@ List = dict[int, float]  # tag → score, best first
 class Scorers:
     def __init__(self, batches: Sequence[Messages], region: str | None = None) -> None:
         self.replay = Replay(batches, region=region)
-        self._batches, self._region = batches, region
 
-    def lists(self, scorer: str, window: str, moments: Sequence[int], k: int = K) -> Iterator[List]:
-        if scorer == "Mastodon":
-            yield from self._mastodon(moments, k)
-            return
-        for board in self.replay.boards(WINDOWS[window], scorer, k, moments):
-            rows = board.leaders(scorer, k)
-            yield dict(
-                zip(board.candidates.tags[rows].tolist(), board.scores(scorer)[rows].tolist(), strict=True)
-            )
+    def lists(self, window: str, moments: Sequence[int], k: int = K) -> dict[str, list[List]]:
+        """Each scorer's list at each moment."""
+        lists: dict[str, list[List]] = {scorer: [] for scorer in SCORERS}
+        # The candidates for `trending` hold the leaders of the other three sorts too.
+        for board in self.replay.boards(WINDOWS[window], "trending", k, moments):
+            for sort in SCORERS[:-1]:
+                rows = board.leaders(sort, k)
+                tags, scores = board.candidates.tags[rows].tolist(), board.scores(sort)[rows].tolist()
+                lists[sort].append(dict(zip(tags, scores, strict=True)))
+        return lists | {"Mastodon": list(self._mastodon(moments, k))}
+
+    @cached_property
+    def _first_uses(self) -> pl.DataFrame:
+        """When each author first used each tag on each day."""
+        uses = self.replay.uses.group_by("tag", "author", day=pl.col("time") // DAY)
+        return uses.agg(pl.col("time").min()).sort("time")
 
     def _mastodon(self, moments: Sequence[int], k: int) -> Iterator[List]:
         """(O − E)² / E: O is the UTC day's accounts so far (at least 5), E is yesterday's (at least 1)."""
-        uses = pl.concat(
-            batch.posts[batch.uses["row"]]
-            .with_columns(batch.uses["tag"])
-            .filter(in_scope(self._region))
-            .select("tag", "author", "time")
-            for batch in self._batches
-        )
-        firsts = (
-            uses.group_by("tag", "author", day=pl.col("time") // DAY).agg(pl.col("time").min()).sort("time")
-        )
+        firsts = self._first_uses.filter(pl.col("day") >= moments[0] // DAY - 1)
         tags, numbers = np.unique(firsts["tag"].to_numpy(), return_inverse=True)
         times, day = firsts["time"].to_numpy(), None
         for now in moments:

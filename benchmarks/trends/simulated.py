@@ -7,20 +7,20 @@ import numpy as np
 import polars as pl
 
 from benchmarks.trends.scorers import SCORERS, Scorers, hashes
-from upswell.core.events import Messages, parse_messages
-from upswell.core.exact import in_scope
+from upswell.core.events import parse_messages
 from upswell.core.places import region_key
 from upswell.core.ranking import Policy
-from upswell.core.windows import DAY, FIVE_MINUTES, MINUTE, SECOND, WINDOWS
+from upswell.core.windows import DAY, FIVE_MINUTES, MINUTE, SECOND
 from upswell.simulation.plants import Plant
 from upswell.simulation.traffic import Simulation, messages
 
 FIRST_SCORED = 20_500 * DAY
 LEARNING = 21 * DAY
 STORIES_PER_DAY = 48
+WINDOWS = ("5m", "1h")
 TIMES_USUAL = 5
 NOISE = ("evergreen", "daily", "weekly", "bots")
-DEADLINE = range(0, MINUTE + 1, 10 * SECOND)
+DEADLINE = range(0, MINUTE + 1, 20 * SECOND)
 
 
 def table(seeds: Sequence[int], days: int) -> list[list[str]]:
@@ -39,7 +39,7 @@ def table(seeds: Sequence[int], days: int) -> list[list[str]]:
         for region in sorted({"global"} | {story.region for story in stories}):
             scorers = Scorers(batches, region_key(region))
             local = [story for story in stories if story.region == region]
-            _find_stories(scorers, _due(batches, local, region_key(region)), tally)
+            _find_stories(scorers, _due(scorers.replay.uses, local), tally)
             if region == "global":
                 _count_places(scorers, plants, range(start, end, 15 * MINUTE), tally)
 
@@ -54,15 +54,10 @@ def table(seeds: Sequence[int], days: int) -> list[list[str]]:
     return rows
 
 
-def _due(batches: list[Messages], stories: list[Plant], region: str) -> list[tuple[int, int]]:
+def _due(uses: pl.DataFrame, stories: list[Plant]) -> list[tuple[int, int]]:
     """Each story's tag, and when it first had 5× its usual rate and the minimum of authors in 5 minutes."""
     tags = hashes([story.tag for story in stories])
-    wanted = pl.Series(tags, dtype=pl.UInt64).implode()
-    uses = pl.concat(
-        batch.posts[rows["row"]].with_columns(rows["tag"]).filter(in_scope(region))
-        for batch in batches
-        for rows in [batch.uses.filter(pl.col("tag").is_in(wanted))]
-    ).sort("time")
+    uses = uses.filter(pl.col("tag").is_in(pl.Series(tags, dtype=pl.UInt64).implode()))
     due = []
     for story, tag in zip(stories, tags, strict=True):
         own = uses.filter(pl.col("tag") == pl.lit(tag, pl.UInt64))
@@ -79,9 +74,9 @@ def _due(batches: list[Messages], stories: list[Plant], region: str) -> list[tup
 def _find_stories(scorers: Scorers, due: list[tuple[int, int]], tally: Counter) -> None:
     tally["stories"] += len(due)
     moments = sorted({time + wait for _, time in due for wait in DEADLINE})
-    for window in WINDOWS:
-        for scorer in SCORERS:
-            lists = dict(zip(moments, scorers.lists(scorer, window, moments), strict=True))
+    for window in WINDOWS if due else ():
+        for scorer, shown in scorers.lists(window, moments).items():
+            lists = dict(zip(moments, shown, strict=True))
             found = (any(tag in lists[time + wait] for wait in DEADLINE) for tag, time in due)
             tally[scorer, window, "found"] += sum(found)
 
@@ -89,6 +84,6 @@ def _find_stories(scorers: Scorers, due: list[tuple[int, int]], tally: Counter) 
 def _count_places(scorers: Scorers, plants: list[Plant], moments: range, tally: Counter) -> None:
     kinds = dict(zip(hashes([plant.tag for plant in plants]), (plant.kind for plant in plants), strict=True))
     for window in WINDOWS:
-        for scorer in SCORERS:
-            for listed in scorers.lists(scorer, window, moments):
+        for scorer, lists in scorers.lists(window, moments).items():
+            for listed in lists:
                 tally.update((scorer, window, kinds.get(tag)) for tag in listed)

@@ -77,7 +77,7 @@ def test_yesterdays_spike_does_not_hide_todays(window):
 
 def test_a_tag_that_often_bursts_needs_a_larger_burst():
     bursts = [posts("jumpy", 100, NOW - back * 29 * HOUR) for back in range(1, 6)]
-    scene = board(steady("jumpy", 6), steady("calm", 6), *bursts, posts("calm", 100), posts("jumpy", 100))
+    scene = board(steady("jumpy", 6), steady("calm", 6), *bursts, posts("calm", 300), posts("jumpy", 300))
     assert entry(scene, "calm", "trending").score > 4 * entry(scene, "jumpy", "trending").score
 
 

@@ -155,13 +155,15 @@ def _grids(hours: pl.DataFrame, cutoff: int, only: np.ndarray | None) -> tuple[n
 
 
 def _swing(peaks: np.ndarray) -> np.ndarray:
-    """The geometric mean of the highest third of the days' peaks, less the very highest.
+    """The geometric mean of the highest third of the days' peaks.
 
     Bursts have heavy tails, so their sizes compare by ratio; and several of them tell more than any one.
+    The last two days count for no more than the highest before, so yesterday's spike can't hide today's.
     """
     days = peaks.shape[-1]
-    places = np.minimum(np.arange(2, max(days // 3, 4) + 1), days)
-    return np.expm1(np.log1p(np.sort(np.maximum(peaks, 0), -1)[..., -places]).mean(-1))
+    limit = peaks[..., :-2].max(-1) if days > 2 else peaks.min(-1)
+    ordered = np.sort(np.maximum(np.minimum(peaks, limit[..., None]), 0), -1)
+    return np.expm1(np.log1p(ordered[..., -max(days // 3, 4) :]).mean(-1))
 
 
 def _by_day(grid: np.ndarray, fold: Callable = np.sum) -> np.ndarray:

@@ -39,8 +39,8 @@ class Replay:
         self._posts, uses = _gather(batches, in_scope(region, lang, kind))
         times = self._posts["time"]
         self.first, self.last = int(times.to_numpy().min()), int(times.to_numpy().max())
-        self._uses = uses.hstack(self._posts.select("time", "author")[uses["row"]]).sort("time")
-        self._line = Timeline(self._uses)
+        self.uses = uses.hstack(self._posts.select("time", "author")[uses["row"]]).sort("time")
+        self._line = Timeline(self.uses)
 
     def answers(
         self, window: Window | None, sort: str, k: int, at: int | None = None, every: int | None = None
@@ -87,7 +87,7 @@ class Replay:
 
     @cached_property
     def _history(self) -> History:
-        uses, line = self._uses, self._line
+        uses, line = self.uses, self._line
         common = uses.filter(np.bincount(line.tag)[line.tag] >= FLOOR)
         sources = self._posts.select("time", "region", "client")[uses["row"]]
         return History(
@@ -106,7 +106,7 @@ class Replay:
 
     @cached_property
     def _traits(self) -> np.ndarray:
-        return signals.traits(self._posts, None).to_numpy()[self._uses["row"].to_numpy()]
+        return signals.traits(self._posts, None).to_numpy()[self.uses["row"].to_numpy()]
 
     @cached_property
     def _has_signals(self) -> bool:
@@ -121,7 +121,7 @@ class Replay:
         visits, visit = np.unique(keys, return_inverse=True)
         unseen = (np.diff(visits, prepend=np.uint64(0)) > HISTORY // REFRESH)[visit]
         unseen &= posts["has_author"].to_numpy() & (periods * REFRESH >= floor(self.first, HOUR) + DAY)
-        return signals.mark_unseen(self._traits, unseen[self._uses["row"].to_numpy()])
+        return signals.mark_unseen(self._traits, unseen[self.uses["row"].to_numpy()])
 
 
 def _gather(batches: Iterable[Messages], scope: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
