@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
@@ -154,7 +153,7 @@ def review(
     with blaming("lang" if lang and not region else "region"):
         found = review_queue(backend.views, region, lang)
     return shapes.Review(
-        queue=[shapes.Held(**asdict(held)) for held in found.held[:limit]],
+        queue=found.held[:limit],
         total=len(found.held),
         scopes_left_out=found.scopes_left_out,
         decided=[

@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from serving_layer.review import Held
 from serving_layer.schemas import Model
 from upswell.core.decisions import MAX_NOTE_LENGTH, Action
 
@@ -67,19 +68,6 @@ class Alias(Block):
 class Aliases(Model):
     aliases: list[Alias]
     total: int
-
-
-class Held(Model):
-    """A tag or search that waits for a verdict, in the scope and window where it has the most authors."""
-
-    hashtag: Hashtag
-    kind: Literal["post", "search"]
-    region: str
-    lang: str | None
-    window: str
-    count: int
-    authors: int
-    reason: str
 
 
 class Verdict(Block):

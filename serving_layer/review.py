@@ -15,6 +15,8 @@ MOST_SCOPES = 600  # each costs three merges
 
 @dataclass(frozen=True)
 class Held:
+    """A tag or search that waits for a verdict."""
+
     hashtag: str
     kind: str
     region: str
