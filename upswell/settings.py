@@ -142,7 +142,7 @@ def load_settings(*, local: bool = True) -> Settings:
     """
     home = home_folder()
     files = [home / LOCAL_FILE] * local + [home / "upswell.toml", Path("upswell.toml")]
-    values = {key: value for file in files if file.exists() for key, value in _read(file).items()}
+    values = {key: value for file in files if file.exists() for key, value in read_toml(file).items()}
     try:
         return Settings(**values | EnvSettingsSource(Settings)() | {"home": home})
     except ValidationError as error:
@@ -151,7 +151,7 @@ def load_settings(*, local: bool = True) -> Settings:
         raise UpswellError(f"Bad setting {message}") from None
 
 
-def _read(file: Path) -> dict:
+def read_toml(file: Path) -> dict:
     try:
         lines = tomllib.loads(file.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:

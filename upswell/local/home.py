@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from upswell.core.errors import UpswellError
 from upswell.local.processes import is_running
 from upswell.local.schedule import LastRun
-from upswell.settings import LOCAL_FILE, _read
+from upswell.settings import LOCAL_FILE, read_toml
 from upswell.storage.packing import require_format
 
 RECORD_FORMAT = 1
@@ -121,7 +121,7 @@ def not_running(home: Path) -> str:
 def write_local_settings(home: Path, **addresses: str | int) -> None:
     """Tokens are made once and kept. Addresses are there only while their servers run."""
     file = home / LOCAL_FILE
-    before = _read(file) if file.exists() else {}
+    before = read_toml(file) if file.exists() else {}
     tokens = {name: before.get(name) or secrets.token_hex(24) for name in TOKENS}
     lines = [f"{name} = {json.dumps(value)}\n" for name, value in (tokens | addresses).items()]
     write_private(
