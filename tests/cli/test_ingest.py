@@ -16,6 +16,11 @@ from upswell.storage.kafka import ensure_topics
 EVENT = {"postId": "p1", "hashtags": ["a"], "timestamp": "2024-03-16T21:30:00Z", "own": {"kept": True}}
 
 
+def heed_interrupts():
+    """A test run in the background inherits an ignored Ctrl-C."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @pytest.fixture
 def ingest(settings):
     variables = {
@@ -31,7 +36,9 @@ def ingest(settings):
     def start(*arguments, stderr=subprocess.PIPE):
         command = [sys.executable, "-m", "upswell", "ingest", *arguments]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
-        started.append(subprocess.Popen(command, env=environment, text=True, **pipes))
+        started.append(
+            subprocess.Popen(command, env=environment, text=True, preexec_fn=heed_interrupts, **pipes)
+        )
         return started[-1]
 
     yield start

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import signal
 import sys
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
@@ -73,6 +74,8 @@ def reading(
     def warn(text: str) -> None:
         print(printable(text), file=sys.stderr)
 
+    # Polars makes a read resume after Ctrl-C, which would leave the command waiting on a quiet pipe.
+    signal.siginterrupt(signal.SIGINT, True)
     reader = Reader(files, ReadOptions(**options), warn, verbose)
     shown = sys.stderr.isatty() and (reader.size is None or reader.size > BAR_BYTES or verb == "Sending")
     batches = _with_bar(verb, reader) if shown else (batch for batch in reader)
