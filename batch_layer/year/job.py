@@ -39,7 +39,8 @@ def publish_years(
     choice = Choice(rules.blocked, rules.rejected, settings.min_authors)
     uses = _uses_by_year(ledger)
     reviewed = []
-    for year in sorted({*uses, *map(int, stored)} & set(years) if years is not None else uses):
+    known = {*uses, *map(int, stored)}
+    for year in sorted(known if years is None else known.intersection(years)):
         old, new = stored.get(str(year)), _edition(ledger, year, uses, choice)
         if force or is_due(old, new, ledger.zone, thrifty=years is None):
             new.scopes = _publish(store, year, _review(engine, lake, ledger, year, year + 1 in uses, choice))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.batch_layer.harness import Installation, post
+from tests.batch_layer.harness import Installation, now, post
 from tests.support.commands import commands
 from upswell.core.windows import HOUR
 from upswell.local.airflow import DAGS, airflow_password, airflow_services, prepare_airflow
@@ -101,20 +101,21 @@ def test_each_dag_runs_its_step_through_airflow(installed, spark):
     run_dag = partial(run, "airflow", "dags", "test", AIRFLOW__CORE__DEFAULT_TIMEZONE="UTC")
     noon = int(datetime(2024, 3, 10, 12, tzinfo=UTC).timestamp() * 1000)
     with closing(Installation(settings, spark)) as site:
-        site.start_archive()
         site.send([post(n, noon + n * HOUR, "Spring", userId=f"u{n % 3}") for n in range(20)])
+        site.send([post(f"r{n}", now() - n * HOUR, "Recent") for n in range(2, 240, 3)])
+        site.start_archive()
 
         run_dag("upswell_hourly")
         site.stop_archive()
-        assert site.table("hourly_counts").height == 20
+        assert site.table("hourly_counts").height == 100
         assert site.state.cutoff > noon
 
         run_dag("upswell_daily", "2024-03-11T12:00:00")
         assert daily_report(site.store, "2024-03-10", "global").top(1) == [("Spring", 16, 3)]
 
-        before = site.state.baselines
+        assert not site.state.baselines
         run_dag("upswell_baselines")
-        assert site.state.baselines > before
+        assert site.state.baselines
 
         run_dag("upswell_year", "2025-01-02")
         assert year_report(site.store, 2024, "global", ()).posts == 20

@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
+from tests.support.browser import browser as browser
 from upswell.cli.report import report as command
 from upswell.core.tags import tag_hash
 from upswell.core.year_report import (

@@ -14,7 +14,9 @@ SUFFIXES = (".html", ".json", ".csv")
 @click.argument("year", type=click.IntRange(1970, 9998))
 @click.option("--region", help="Only this region, such as us-east or IN/KA.")
 @click.option("--lang", help="Only this language, such as es.")
-@click.option("-k", type=click.IntRange(1, 100), default=25, show_default=True, help="Length of the top list.")
+@click.option(
+    "-k", type=click.IntRange(1, 100), default=25, show_default=True, help="Length of the top list."
+)
 @click.option(
     "-o",
     "--output",

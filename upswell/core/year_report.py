@@ -26,15 +26,15 @@ class Entry(msgspec.Struct, rename="camel", kw_only=True):
     count: int  # posts
 
 
-class Leader(Entry):
+class Leader(Entry, kw_only=True):
     authors: int
 
 
-class Top(Leader):
+class Top(Leader, kw_only=True):
     months: list[int]  # posts in each of the twelve
 
 
-class Moment(Leader):
+class Moment(Leader, kw_only=True):
     """A tag's most surprising day. `count` and `authors` are of that day."""
 
     date: dt.date
@@ -42,15 +42,15 @@ class Moment(Leader):
     score: float
 
 
-class Newcomer(Top):
+class Newcomer(Top, kw_only=True):
     first_day: dt.date
 
 
-class Change(Entry):
+class Change(Entry, kw_only=True):
     previous: int  # posts in `YearReport.compared_with`
 
 
-class Streak(Entry):
+class Streak(Entry, kw_only=True):
     """The longest run of days on which the tag was used. `count` is of those days."""
 
     days: int

@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 from upswell.core.scopes import scope_name
 from upswell.core.year_report import Entry, YearReport
 
-COLUMNS = "section scope from to rank hashtag count authors previous expected score days".split()
+COLUMNS = ["section", "scope", "from", "to", "rank", "hashtag", "count", "authors", "previous", "expected", "score", "days"]
 
 
 def year_table(report: YearReport) -> str:

@@ -126,6 +126,7 @@ def _configuration(settings: Settings, port: int) -> dict[str, str]:
         "core.parallelism": 1,  # batch runs take turns anyway, and each starts a JVM
         "database.sql_alchemy_conn": f"sqlite:///{folder / 'airflow.db'}",
         "dag_processor.parsing_processes": 1,
+        "dag_processor.print_stats_interval": 0,
         "dag_processor.min_file_process_interval": 600,
         "scheduler.enable_health_check": False,
         "upswell.command": shlex.join([sys.executable, "-P", "-m", "upswell"]),
@@ -138,6 +139,8 @@ def _configuration(settings: Settings, port: int) -> dict[str, str]:
         "AIRFLOW_HOME": str(folder),
         "AIRFLOW_CONFIG": str(folder / "airflow.cfg"),
         "UPSWELL_HOME": str(settings.home),
+        # Or Airflow would write its processes' titles over their variables, by which `down` knows them.
+        "SPT_NOENV": "1",
     }
 
 
