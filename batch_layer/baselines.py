@@ -129,7 +129,8 @@ def _people(job: Job, part: UsePart) -> Iterator[Parcel]:
 
 
 def _above_floor(job: Job, shard: int, frames: Frames) -> Iterator[Parcel]:
-    yield from ((shard, {name: frames[name]}) for name in ("totals", "sources") if name in frames)
+    for name in frames.keys() & {"totals", "sources"}:
+        yield shard, {name: frames[name]}
     if "authors" in frames:
         known = KnownAuthors.sized(job.authors)
         known.add(frames["authors"]["author"].to_numpy())

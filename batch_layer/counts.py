@@ -192,8 +192,8 @@ def _clear(engine: Engine, lake: Lake, ledger: Ledger, hours: set[int], days: se
                 ledger.pending.setdefault(table.name, Change()).removed.append(file)
                 if _within(others, file):
                     mixed.append((table, file, replaced))
-    for table, files in engine.run(mixed, partial(_rewrite, lake)):
-        ledger.pending[table].added += files
+    for name, files in engine.run(mixed, partial(_rewrite, lake)):
+        ledger.pending[name].added += files
 
 
 def _within(periods: list[int], file: DataFile) -> list[int]:

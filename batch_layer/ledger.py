@@ -97,7 +97,7 @@ def commit(lake: Lake, ledger: Ledger) -> None:
 def recover(lake: Lake, recount: bool = False) -> Ledger:
     """Finishes the last commit. Starts over from the archive if asked to, or if a table has been lost."""
     ledger, opened = load_ledger(lake), {table.name: lake.open(table) for table in DERIVED}
-    ids = {name: table.metadata().id for name, table in opened.items()}
+    ids = {name: str(table.metadata().id) for name, table in opened.items()}
     if ids == ledger.tables and not recount:
         _make_changes(lake, ledger)
         return ledger

@@ -86,7 +86,8 @@ def resume(settings: Settings, lake: Lake, topic: str, topic_id: str) -> tuple[s
 
     offsets, starts = {}, []
     for number, (low, high) in held.items():
-        at, gap = known.get(number), (None, None)
+        at = known.get(number)
+        gap: tuple[int | None, int | None] = (None, None)
         offsets[number] = max(at.offset, low) if at else low
         if at and number in rewound:
             offsets[number] = _first_after(settings, topic, number, at.time, high)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -165,12 +166,13 @@ def _views(start: int, frames: Frames) -> Iterator[tuple[str, RecentHours]]:
     sums = pl.concat([frames["sums"], cut], how="diagonal").group_by("scope", "hour")
     pairs = frames["pairs"].join(rows, CELL) if "pairs" in frames else None
     sizes = dict(frames["scopes"].group_by("scope").sum().iter_rows())
-    by_scope = [
+    by_scope: list[dict[tuple, Any]] = [
         {} if frame is None else frame.partition_by("scope", as_dict=True)
         for frame in (leaders, hours.drop_nulls("row"), sums.agg(pl.sum("total"), pl.max("ceiling")), pairs)
     ]
     for scope, size in sizes.items():
-        yield scope, _view(start, size, *(parts.get((scope,)) for parts in by_scope))
+        own: list[Any] = [parts.get((scope,)) for parts in by_scope]
+        yield scope, _view(start, size, *own)
 
 
 def _view(

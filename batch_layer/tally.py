@@ -14,7 +14,7 @@ import polars as pl
 from batch_layer.tables import SLOT_COLUMNS
 from upswell.core.exact import best_spellings
 from upswell.core.scopes import scope_name, scopes_of
-from upswell.core.tags import tag_key
+from upswell.core.tags import tag_keys
 from upswell.core.windows import HOUR, MINUTE
 
 SLOT = 5 * MINUTE
@@ -43,7 +43,7 @@ class Tally:
         examples = np.empty(len(self.tags), np.int64)
         examples[self._tag] = np.arange(uses.height)
         self._examples = self._spellings.gather(examples)
-        self._keys = _keys(self._examples)
+        self._keys = tag_keys(self._examples)
         # Most uses are spelled like their tag's example, and only the others need to be compared.
         self._unusual = (self._spellings != self._examples.gather(self._tag)).to_numpy()
         self._levels = list(_levels(uses))
@@ -147,14 +147,6 @@ def _numbered(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _bits(count: int) -> int:
     return (count - 1).bit_length()
-
-
-def _keys(spellings: pl.Series) -> pl.Series:
-    keys = spellings.str.to_lowercase()
-    foreign = (spellings.str.len_bytes() != spellings.str.len_chars()).arg_true()
-    if len(foreign):
-        keys.scatter(foreign, pl.Series([tag_key(spelling) for spelling in spellings.gather(foreign)]))
-    return keys
 
 
 def _respelled(usual: pl.Series, counts: np.ndarray, cells: np.ndarray, spellings: pl.Series) -> pl.Series:

@@ -21,8 +21,8 @@ def compact(engine: Engine, lake: Lake, ledger: Ledger, at_least: int) -> int:
         small = [file for file in lake.files(table) if file.rows < FILE_ROWS // 2]
         if len(small) >= at_least:
             tasks += [(table, files) for files in bundles(small, FILE_ROWS) if len(files) > 1]
-    for table, removed, added in engine.run(tasks, partial(_merge, lake)):
-        change = ledger.pending.setdefault(table, Change(data_change=False))
+    for name, removed, added in engine.run(tasks, partial(_merge, lake)):
+        change = ledger.pending.setdefault(name, Change(data_change=False))
         change.added += added
         change.removed += removed
     return sum(len(files) - 1 for _, files in tasks)

@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--round-seconds", type=int, default=10)
     options = parser.parse_args()
     print(
-        "| Load | Window | True top 50 found: mean, worst scope | Outside bounds | Global top 50's mean error |",
+        "| Load | Window | Top 50 found: mean, worst scope | Outside bounds | Error in global top 50 |",
         end="",
     )
     print(" Authors within 3% | Distinct tags | State |\n|---|---|--:|--:|--:|--:|--:|--:|")
@@ -83,8 +83,8 @@ def main() -> None:
                     ((pl.col("estimate") / pl.col("authors") - 1).abs() <= 0.03).mean()
                 ).item()
                 print(
-                    f"| {name} | {window} | {found.mean():.2%}, {found.min():.0%} | {outside} of {len(rows):,} "
-                    f"| {error:.3%} | {close:.1%} | {size} |",
+                    f"| {name} | {window} | {found.mean():.2%}, {found.min():.0%} "
+                    f"| {outside} of {len(rows):,} | {error:.3%} | {close:.1%} | {size} |",
                     flush=True,
                 )
 

@@ -1,4 +1,4 @@
-"""One of `upswell stream`'s two queries alone, until it has read its topic. Prints the seconds that it took."""
+"""One of `upswell stream`'s two queries alone, until it has read its topic. Prints the seconds taken."""
 
 import sys
 import threading

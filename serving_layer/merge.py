@@ -123,7 +123,7 @@ def _join(
 
 
 def _united(since: SinceCutoff, hours: RecentHours, first: int, batch_rows: np.ndarray) -> np.ndarray:
-    """Counts each row's distinct authors from both layers' hashes. `batch_rows` is -1 where batch has none."""
+    """Each row's distinct authors, from both layers' hashes. `batch_rows` is -1 where batch has none."""
     assert since.author_rows is not None and since.author_hashes is not None
     assert (
         hours.author_rows is not None and hours.author_hashes is not None and hours.author_hours is not None

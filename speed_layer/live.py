@@ -1,4 +1,4 @@
-"""The streaming query of one generation: a round for each micro-batch, and one when only the clock has moved."""
+"""One generation's streaming query: a round for each micro-batch, and one when only the clock has moved."""
 
 import logging
 import threading
@@ -30,7 +30,7 @@ SQL = {
     "spark.sql.streaming.pollingDelay": "200ms",
 }
 # Few, large fetches; the defaults suit small consumers.
-CONSUMER = {
+CONSUMER: dict[str, str | int] = {
     "kafka.isolation.level": "read_committed",
     "kafka.max.poll.records": 20_000,
     "kafka.max.partition.fetch.bytes": 4 << 20,
@@ -71,7 +71,7 @@ class LiveQuery:
         )
 
     def tend(self) -> None:
-        """Call this often. It raises what stopped the query, and keeps the views current while no input comes."""
+        """Call this often. It raises what stopped the query, and moves the windows while no input comes."""
         if failure := self._failure or self._query.exception():
             raise failure
         if self._turn.acquire(blocking=False):
@@ -191,7 +191,7 @@ class LiveQuery:
                 low > starts.get(partition, 0) or ends.get(partition, high) < starts.get(partition, 0)
                 for partition, (low, high) in marks.items()
             )
-        # A new generation has lost nothing if each partition still begins before the time that it starts from.
+        # A new generation has lost nothing if each partition still begins before its own start.
         starts = kafka.offsets_at(self._settings, self._settings.kafka_topic, self._progress.since)
         return any(0 < low == starts[partition] for partition, (low, _) in marks.items())
 

@@ -1,4 +1,4 @@
-"""A shard's state on disk. Files never change, and are mapped, so a round reads and writes only what it touches.
+"""A shard's state on disk. Files never change and are mapped, so a round pays only for what it touches.
 
 No Python worker owns a shard, and a round that fails leaves the state of the round before whole.
 """

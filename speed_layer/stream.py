@@ -4,6 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from typing import Any
 
 from pyspark.sql import SparkSession
 from pyspark.sql.streaming import StreamingQuery
@@ -18,7 +19,7 @@ from upswell.storage.cassandra import Store
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 3
-SPARK = {
+SPARK: dict[str, Any] = {
     "spark.scheduler.mode": "FAIR",
     "spark.sql.streaming.minBatchesToRetain": 10,
     "spark.sql.streaming.numRecentProgressUpdates": 5,

@@ -143,8 +143,10 @@ def load_settings(*, local: bool = True) -> Settings:
     home = home_folder()
     files = [home / LOCAL_FILE] * local + [home / "upswell.toml", Path("upswell.toml")]
     values = {key: value for file in files if file.exists() for key, value in read_toml(file).items()}
+    values |= EnvSettingsSource(Settings)()
+    values["home"] = home
     try:
-        return Settings(**values | EnvSettingsSource(Settings)() | {"home": home})
+        return Settings(**values)
     except ValidationError as error:
         faults = (f"{fault['loc'][0]}: {fault['msg']}" for fault in error.errors())
         message = "; ".join(faults).replace("Extra inputs are not permitted", "no such setting")

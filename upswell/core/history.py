@@ -57,11 +57,11 @@ def observed_hours(
     observed = starts + HOUR > (cutoff if first_post_at is None else first_post_at)
     for start, end in gaps:
         observed &= (starts + HOUR <= start) | (starts >= end)
-    counts, seen = by_hour(totals, cutoff).reshape(DAYS, 24), observed.reshape(DAYS, 24)
-    usual = lower_median(counts.T, seen.T)
-    observed = (seen & ~((usual >= OUTAGE_USUAL) & (counts < usual * OUTAGE_SHARE))).ravel()
+    days, seen = by_hour(totals, cutoff).reshape(DAYS, 24), observed.reshape(DAYS, 24)
+    usual = lower_median(days.T, seen.T)
+    observed = (seen & ~((usual >= OUTAGE_USUAL) & (days < usual * OUTAGE_SHARE))).ravel()
     # An hour at the edge of a blank, with less than the hour on its other side, was seen only in part.
-    counts = counts.ravel()
+    counts = days.ravel()
     observed[1:-1] &= (observed[:-2] | (counts[1:-1] >= counts[2:])) & (
         observed[2:] | (counts[1:-1] >= counts[:-2])
     )

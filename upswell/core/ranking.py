@@ -38,7 +38,8 @@ class Board:
     def rank(self, sort: str, k: int) -> list[Entry]:
         scores, tags = self.scores(sort), self.candidates
         rows = self.leaders(sort, k)
-        usual = self.expected and (self.expected.mean if sort == "zscore" else self.expected.posts)
+        expected = self.expected
+        usual = None if expected is None else expected.mean if sort == "zscore" else expected.posts
         columns = [column[rows].tolist() for column in (tags.tags, tags.low, tags.high, tags.authors, scores)]
         return [
             Entry(

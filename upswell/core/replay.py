@@ -147,8 +147,8 @@ def _gather(batches: Iterable[Messages], scope: pl.Expr) -> tuple[pl.DataFrame, 
     )
     if not stands.any():
         raise UpswellError("The input holds no post that is valid and not deleted.")
-    rows = uses["row"].to_numpy()
-    uses = uses.with_columns(row=(stands.cumsum() - 1)[rows]).filter(stands[rows])
+    owners = uses["row"].to_numpy()
+    uses = uses.with_columns(row=(stands.cumsum() - 1)[owners]).filter(stands[owners])
     return posts.drop("valid", "post", "kind").filter(stands).rechunk(), uses
 
 

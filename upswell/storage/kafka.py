@@ -306,4 +306,5 @@ def _admin_client(settings: Settings, _process: int) -> tuple[AdminClient, _Faul
     """Kept, because the stream asks for offsets every round."""
     faults = _Faults(settings)
     with faults.explained():
-        return AdminClient(client_config(settings) | {"error_cb": faults.note}), faults
+        config: dict[str, Any] = client_config(settings) | {"error_cb": faults.note}
+        return AdminClient(config), faults

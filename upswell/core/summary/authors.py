@@ -181,4 +181,4 @@ def _estimate(registers: np.ndarray) -> int:
         share *= share
         sigma += share * (1 << step)
     hashes = REGISTERS**2 / (2 * math.log(2)) / (REGISTERS * sigma + scaled / (1 << top) - empty)
-    return np.int64(-(2.0**32) * math.log1p(-min(hashes / 2.0**32, 0.6)) + 0.5)
+    return int(-(2.0**32) * math.log1p(-min(hashes / 2.0**32, 0.6)) + 0.5)

@@ -34,7 +34,7 @@ def bound(sketch: np.ndarray, scope: np.uint64, tag: np.uint64, ceiling: int) ->
     """The tighter of the sketch's bound and the scope's ceiling."""
     least = FULL
     for level in range(DEPTH):
-        least = min(least, np.int64(sketch[_cell(sketch, scope, tag, level)]))
+        least = min(least, sketch[_cell(sketch, scope, tag, level)])
     return ceiling if least == FULL else min(least, ceiling)
 
 

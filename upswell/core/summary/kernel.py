@@ -1,14 +1,12 @@
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
 from numba.extending import intrinsic
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def kernel(function: F) -> F:
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compiles a loop that allocates nothing, which spares it Numba's reference counting."""
     return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=True, _nrt=False)(function)
 

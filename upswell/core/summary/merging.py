@@ -69,7 +69,7 @@ def merge(
 
 
 def capacities(tags: np.ndarray, totals: np.ndarray, entries: int) -> np.ndarray:
-    """Shares entries by the square root of each scope's traffic. What a small scope leaves goes to the rest."""
+    """Shares entries by the square root of each scope's traffic. What one leaves goes to the rest."""
     weights = np.sqrt(totals)
     order = np.argsort(tags / weights)
     taken = np.cumsum(tags[order]) - tags[order]

@@ -149,7 +149,7 @@ def _count_spellings(addresses: np.ndarray, places: np.ndarray, uses: np.ndarray
 
 
 @kernel
-def _spelling_words(spelling: np.ndarray) -> int:
+def _spelling_words(spelling: np.ndarray) -> np.int64:
     return 2 + (np.int64(spelling[1]) + 3) // 4
 
 
