@@ -103,7 +103,8 @@ def _review(
 
 def _publish(store: Store, year: int, reports: Iterator[tuple[str, YearReport]]) -> int:
     """Returns the number of scopes. One whose posts have all been taken back loses its report."""
-    known, scopes = set(store.get(YEAR_SCOPES, str(year)) or ()), set()
+    known = set(store.get(YEAR_SCOPES, str(year)) or ())
+    scopes: set[str] = set()
     while some := dict(islice(reports, REPORTS_PER_WRITE)):
         scopes |= some.keys()
         if not scopes <= known:  # noted first, so that no crash leaves a report that nothing lists

@@ -42,7 +42,7 @@ def moments(daily: pl.DataFrame, frame: Frame, min_authors: int) -> pl.DataFrame
         # A day on which all else is busier too is less of a surprise. A quiet one is no more of one.
         return authors / known * np.maximum(1, others_today * known / np.maximum(others, known))
 
-    same_weekday = sum(before(7 * week, 7 * week) for week in range(1, WEEKS + 1))
+    same_weekday = np.sum([before(7 * week, 7 * week) for week in range(1, WEEKS + 1)], axis=0)
     expected = np.maximum(expected_from(*before(7 * WEEKS, 1)), expected_from(*same_weekday))
     # The measure of `sort=trending`. The 1 keeps a stray earlier post from deciding between two new tags.
     score = (days["authors"].to_numpy() - expected) / chance(expected + 1)

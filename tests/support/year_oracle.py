@@ -12,12 +12,15 @@ MONTHS = (
     ", [" + ", ".join(f"count(*) filter (month(day) = {month})" for month in range(1, 13)) + "] as months"
 )
 POSTS = """
-    select *, timezone($zone, timestamp)::date as day from read_json($file, format = 'newline_delimited', columns = {
-        postId: 'text', userId: 'text', timestamp: 'timestamptz', hashtags: 'text[]', region: 'text', lang: 'text'})
+    select *, timezone($zone, timestamp)::date as day
+    from read_json($file, format = 'newline_delimited', columns = {
+        postId: 'text', userId: 'text', timestamp: 'timestamptz', hashtags: 'text[]',
+        region: 'text', lang: 'text'})
     qualify row_number() over (partition by postId) = 1
 """
 USES = """
-    select postId as post, userId as author, day, lower(region) as region, lang, key, arg_min(spelling, place) as spelling
+    select postId as post, userId as author, day, lower(region) as region, lang, key,
+        arg_min(spelling, place) as spelling
     from (select *, unnest(hashtags) as spelling, generate_subscripts(hashtags, 1) as place from posts)
     join keys using (spelling) group by all
 """
@@ -54,7 +57,8 @@ CHANGES = """
         select key, count(*) filter (year(day) = $year) as count, count(*) filter (day <= $until) as previous
         from uses group by key),
     gains as (select *, count / sum(count) over () - previous / sum(previous) over () as gain from counts)
-    select key, count, previous from gains where previous > 0 and sign(gain) = $sign and sign(count - previous) = $sign
+    select key, count, previous from gains
+    where previous > 0 and sign(gain) = $sign and sign(count - previous) = $sign
     order by abs(gain) desc, count desc, key limit 10
 """
 

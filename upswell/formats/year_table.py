@@ -11,14 +11,15 @@ from msgspec.structs import asdict
 from upswell.core.scopes import scope_name
 from upswell.core.year_report import Entry, YearReport
 
-COLUMNS = ["section", "scope", "from", "to", "rank", "hashtag", "count", "authors", "previous", "expected", "score", "days"]
+COLUMNS = ("section", "scope", "from", "to", "rank", "hashtag")
+FIGURES = ("count", "authors", "previous", "expected", "score", "days")
 
 
 def year_table(report: YearReport) -> str:
     """No cell starts with a user's text, so a spreadsheet finds no formula, number or date in one."""
     text = io.StringIO()
     text.write("\N{BYTE ORDER MARK}")  # or Excel reads another encoding
-    writer = csv.DictWriter(text, COLUMNS, extrasaction="ignore")
+    writer = csv.DictWriter(text, COLUMNS + FIGURES, extrasaction="ignore")
     writer.writeheader()
     writer.writerows(_rows(report))
     return text.getvalue()
