@@ -6,7 +6,7 @@ import re
 import threading
 import warnings
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
 
 import duckdb
 import numpy as np
@@ -98,24 +98,28 @@ def message_texts(values: pl.Series, faults: Faults, max_bytes: int) -> pl.Serie
 
 def query(messages: pl.Series, expression: str) -> pa.Array:
     """The value of an SQL expression over `message`, for each of them."""
-    if getattr(_thread, "process", None) != os.getpid():
-        _thread.database, _thread.process = duckdb.connect(config=_DATABASE), os.getpid()
-        _thread.database.execute("PRAGMA disable_optimizer")  # it has nothing to gain, and takes time
+    database = _database(os.getpid(), threading.get_ident())
     if len(messages) <= FEW:
-        result = _thread.database.execute(_over_parameter(expression), [messages.to_list()])
+        result = database.execute(_over_parameter(expression), [messages.to_list()])
     else:
-        result = _thread.database.from_arrow(messages.to_frame("message").__arrow_c_stream__()).select(
-            expression
-        )
+        result = database.from_arrow(messages.to_frame("message").__arrow_c_stream__()).select(expression)
     values = result.to_arrow_reader(len(messages) + 1).read_all().column(0)
     if values.num_chunks > 1:
         return values.combine_chunks()
     return values.chunk(0) if values.num_chunks else pa.nulls(0, values.type)
 
 
-@lru_cache
+@cache
+def _database(_process: int, _thread: int) -> duckdb.DuckDBPyConnection:
+    """Not in a thread-local: a forked child frees those of other threads, and DuckDB crashes on that."""
+    database = duckdb.connect(config=_DATABASE)
+    database.execute("PRAGMA disable_optimizer")  # it has nothing to gain, and takes time
+    return database
+
+
+@cache
 def _over_parameter(expression: str) -> duckdb.Statement:
-    return _thread.database.extract_statements(
+    return _database(os.getpid(), threading.get_ident()).extract_statements(
         f"SELECT {expression} FROM (SELECT unnest(?::VARCHAR[]) message)"
     )[0]
 
@@ -208,4 +212,3 @@ _LENGTH_BY_START = np.zeros(256, np.uint8)
 _LENGTH_BY_START[list(b"{[tfNI-")] = [_ANY, _ANY, 4, 5, 3, 8, 9]
 _NOT_BRACKETS = re.compile(r'"(?:[^"\\]++|\\.)*+"?|[^\[\]{}"]+', re.DOTALL)
 _DATABASE: dict = {"threads": 1, "arrow_large_buffer_size": True, "autoinstall_known_extensions": False}
-_thread = threading.local()
