@@ -88,7 +88,7 @@ def _start(spark: SparkSession, settings: Settings) -> StreamingQuery:
         .option("kafka.isolation.level", "read_committed")
         .option("subscribe", ",".join(resumed))
         .option("startingOffsets", json.dumps({topic: offsets for topic, (_, offsets) in resumed.items()}))
-        .option("maxOffsetsPerTrigger", 2 * settings.batch_messages)
+        .option("maxOffsetsPerTrigger", settings.batch_messages)
         .load()
         .withColumns({"log": logs[sql.col("topic")], "partition": sql.col("partition").cast("string")})
         .withColumnRenamed("timestamp", "received")

@@ -38,6 +38,7 @@ def choose(tally: Tally, blocked: frozenset[int]) -> dict[str, np.ndarray]:
     """Each window's rows, in order of scope and then of key."""
     grouping = tally.grouping
     allowed = ~np.isin(grouping.tags, np.array(list(blocked), np.uint64))
+    barred = np.flatnonzero(~allowed)
     rankings = {window: _rankings(tally, window) for window in WINDOWS}
     # A small trend can hide in a day's total, and show in its last hour.
     rankings[ONE_DAY.name] += [(tally.sums[SINCE_CUTOFF]["low"], LEADERS), rankings[ONE_HOUR.name][-1]]
@@ -45,8 +46,9 @@ def choose(tally: Tally, blocked: frozenset[int]) -> dict[str, np.ndarray]:
     # Ties go by tag, so all that tie for a last place stay in until their names are known.
     shortlist = np.zeros(len(allowed), np.bool_)
     for window, ranked in rankings.items():
-        rankings[window] = ranked = [(np.multiply(scores, allowed, dtype=float), n) for scores, n in ranked]
+        rankings[window] = ranked = [(scores.astype(float), limit) for scores, limit in ranked]
         for scores, limit in ranked:
+            scores[barred] = 0
             least = thresholds(grouping.offsets, scores, limit).clip(np.finfo(float).tiny)
             shortlist |= scores >= grouping.per_row(least)
     rows = np.flatnonzero(shortlist)

@@ -95,8 +95,8 @@ class Checkpoint:
         ends = json.loads(planned.splitlines()[-1])[self._settings.kafka_topic]
         return {int(partition): offset for partition, offset in ends.items()}
 
-    def pieces(self, generation: str, shard: int, sequence: int) -> Pieces:
-        return Pieces(self._files, f"{self._root}/{generation}/shard-{shard}", sequence)
+    def pieces(self, generation: str, folder: str, sequence: int) -> Pieces:
+        return Pieces(self._files, f"{self._root}/{generation}/{folder}", sequence)
 
     def _read(self, name: str) -> bytes | None:
         return read_file(self._files, f"{self._root}/{name}")

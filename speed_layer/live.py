@@ -24,6 +24,7 @@ from upswell.storage.shelves import BATCH_STATE, HEARTBEAT, LIVE_SCOPES
 
 log = logging.getLogger(__name__)
 CAUGHT_UP = 10 * SECOND
+BACKLOG = 100_000  # messages beyond those that a round was planned with
 SQL = {
     "spark.sql.adaptive.enabled": "false",  # it would drop a shard that has no input
     "spark.sql.execution.arrow.maxRecordsPerBatch": "100000",
@@ -103,7 +104,7 @@ class LiveQuery:
             self._failure = error
             raise RuntimeError("The round failed") from None
         # The pause is here, not in a trigger, so that a backlog is read with none.
-        if lag < self._settings.batch_messages:
+        if lag < BACKLOG:
             self._stopping.wait(self._last_round + self._settings.refresh_seconds - time.monotonic())
 
     def _take(self, messages: DataFrame, batch: int) -> int:

@@ -1,13 +1,15 @@
 """Stage 1, on each input partition: Kafka's messages to packed arrays.
 
-Spark's cost is per row, so a whole Arrow batch crosses the shuffle as one.
+Spark copies a shuffled row about ten times, so the arrays go to a file and only its label is shuffled.
 """
 
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 import polars as pl
 
+from speed_layer.pieces import Piece, Pieces
 from upswell.core import signals
 from upswell.core.events import parse_messages
 from upswell.core.known_authors import KnownAuthors
@@ -41,6 +43,30 @@ class Packet:
     def needs_batch(self, cutoff: int | None) -> bool:
         old = self.times < np.maximum(self.precedence - HOUR, cutoff or 0)
         return bool(old.any() or (self.precedence == DELETE).any())
+
+
+class _Label(msgspec.Struct):
+    sizes: tuple[int, int, int]
+    place_names: list[Place]
+    arrays: dict[str, tuple[str, Piece]]
+
+
+def store_packet(packet: Packet, pieces: Pieces) -> bytes:
+    """Returns its label."""
+    arrays = {
+        name: (value.dtype.str, Pieces.new(np.ascontiguousarray(value)))
+        for name, value in vars(packet).items()
+        if isinstance(value, np.ndarray)
+    }
+    pieces.write([piece for _, piece in arrays.values()])
+    sizes = packet.messages, packet.first_received, packet.last_received
+    return msgspec.msgpack.encode(_Label(sizes, packet.place_names, arrays))
+
+
+def load_packet(label: bytes, pieces: Pieces) -> Packet:
+    found = msgspec.msgpack.decode(label, type=_Label)
+    arrays = {name: pieces.read(piece).view(dtype) for name, (dtype, piece) in found.arrays.items()}
+    return Packet(*found.sizes, found.place_names, **arrays)
 
 
 def make_packet(values: pl.Series, received: pl.Series, rules: Rules, known: KnownAuthors | None) -> Packet:

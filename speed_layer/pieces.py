@@ -8,7 +8,7 @@ import mmap
 import secrets
 import tempfile
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import msgspec
@@ -27,7 +27,7 @@ class StateLost(UpswellError):
 
 
 class Piece(msgspec.Struct, array_like=True, dict=True):
-    """A summary or a run of post ids, and where it is stored. A new one has no file yet."""
+    """A summary or an array, and where it is stored. A new one has no file yet."""
 
     size: int
     file: str = ""
@@ -35,7 +35,7 @@ class Piece(msgspec.Struct, array_like=True, dict=True):
 
 
 class Pieces:
-    """One round's access to a shard's folder."""
+    """One round's access to a shard's folder, or to that of the packets."""
 
     def __init__(self, filesystem: fs.FileSystem, folder: str, sequence: int) -> None:
         self._filesystem, self._folder, self._sequence = filesystem, folder, sequence
@@ -61,6 +61,8 @@ class Pieces:
         return self.read(piece).view(np.uint64) if piece.file else piece.__dict__["value"]
 
     def read(self, piece: Piece) -> np.ndarray:
+        if not piece.size:
+            return np.empty(0, np.uint8)
         if piece.file not in self._mapped:
             try:
                 with self._fetch(piece.file).open("rb") as file:
@@ -79,17 +81,21 @@ class Pieces:
         new = list({id(piece): piece for piece in pieces if not piece.file}.values())
         small = [piece for piece in new if piece.size < OWN_FILE]
         for together in filter(None, [small, *([piece] for piece in new if piece.size >= OWN_FILE)]):
-            name = f"{self._sequence}-{secrets.token_hex(6)}"
-            with ExitStack() as stack:
-                targets = [stack.enter_context((self._local / name).open("wb"))]
-                if self._remote:
-                    targets.append(stack.enter_context(self._filesystem.open_output_stream(self._path(name))))
-                for piece in together:
-                    piece.file, piece.offset, value = name, targets[0].tell(), piece.__dict__["value"]
-                    buffers = value.buffers() if isinstance(value, Summary) else [value.view(np.uint8)]
-                    for target in targets:
-                        for buffer in (*buffers, bytes(-piece.size % 8)):
-                            target.write(buffer)
+            self.write(together)
+
+    def write(self, together: list[Piece]) -> None:
+        """Puts new pieces in one file."""
+        name = f"{self._sequence}-{secrets.token_hex(6)}"
+        with ExitStack() as stack:
+            targets = [stack.enter_context((self._local / name).open("wb"))]
+            if self._remote:
+                targets.append(stack.enter_context(self._filesystem.open_output_stream(self._path(name))))
+            for piece in together:
+                piece.file, piece.offset, value = name, targets[0].tell(), piece.__dict__["value"]
+                buffers = value.buffers() if isinstance(value, Summary) else [value.view(np.uint8)]
+                for target in targets:
+                    for buffer in (*buffers, bytes(-piece.size % 8)):
+                        target.write(buffer)
 
     def sweep(self, used: Iterable[Piece]) -> None:
         """Deletes the files of earlier rounds that none of these pieces is in."""
@@ -101,7 +107,8 @@ class Pieces:
         if self._remote:
             for found in self._filesystem.get_file_info(fs.FileSelector(self._folder, allow_not_found=True)):
                 if unused(found.base_name):
-                    self._filesystem.delete_file(found.path)
+                    with suppress(FileNotFoundError):  # all tasks sweep the packets' folder
+                        self._filesystem.delete_file(found.path)
         for path in self._local.iterdir():
             if unused(path.name):
                 path.unlink(missing_ok=True)

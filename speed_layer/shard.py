@@ -5,6 +5,8 @@ Every shard reads every packet, so that it finds repeats by itself and a round n
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 
 import msgspec
 import numpy as np
@@ -26,6 +28,7 @@ from upswell.settings import Settings
 
 # Series cost a pass over all buckets, so a shard with more state than this makes them once a minute.
 SMALL_STATE = 8 * 1024 * 1024
+HELPING_USES = 2_000_000
 
 
 class Head(msgspec.Struct):
@@ -63,19 +66,18 @@ def run_round(
 
     known = list(registry.last_seen)
     registry.expire(now)
-    places = list(dict.fromkeys(place for packet in packets for place in packet.place_names))
-    uses, counted, repeats = None, 0, 0
-    if packets:
-        first = sift(head.seen, pieces, packets, settings.repeat_minutes * MINUTE)
-        uses = _uses(packets, places, first, now)
+    counted = repeats = 0
+    for helping, first in _helpings(head, pieces, packets, settings.repeat_minutes * MINUTE):
+        places = list(dict.fromkeys(place for packet in helping for place in packet.place_names))
+        uses = _uses(helping, places, first, now)
         by_place = np.bincount(uses.places, uses.counted * np.diff(uses.offsets), len(places))
-        counted, repeats = int(by_place.sum()), int(np.count_nonzero(~first))
+        counted, repeats = counted + int(by_place.sum()), repeats + int(np.count_nonzero(~first))
         # History and repeats claim no scope.
         registry.admit([places[index] for index in np.flatnonzero(by_place)], now, settings.max_scopes)
-    owned = registry.owned(shard, settings.shards)
-    if uses:
-        changed.append(ring.add(uses, memberships(places, owned), now))
+        changed.append(ring.add(uses, memberships(places, registry.owned(shard, settings.shards)), now))
+        del uses  # before the next are made
 
+    owned = registry.owned(shard, settings.shards)
     ids = np.array(list(owned.values()), np.uint64)
     everything = round_.republish or spans.get(SETTLED) != head.ring.spans[SETTLED]
     with_series = spans != head.ring.spans or sum(piece.size for piece in head.ring.pieces()) < SMALL_STATE
@@ -105,6 +107,21 @@ def _read_head(pieces: Pieces, last: Piece) -> Head:
         return msgspec.msgpack.decode(pieces.read(last).data, type=Head)
     except msgspec.DecodeError as error:
         raise StateLost(f"{last.file} can't be read: {error}") from None
+
+
+def _helpings(
+    head: Head, pieces: Pieces, packets: list[Packet], horizon: int
+) -> Iterator[tuple[list[Packet], np.ndarray]]:
+    """The packets by time, a bounded amount at once, with the marks of the posts that are no repeats."""
+    if not packets:
+        return
+    edges = offsets_of(np.array([len(packet.ids) for packet in packets]))
+    firsts = np.split(sift(head.seen, pieces, packets, horizon), edges[1:-1])
+    order = sorted(range(len(packets)), key=lambda index: packets[index].first_received)
+    shares = np.cumsum([len(packets[index].tags) for index in order]) // HELPING_USES
+    for _, share in groupby(zip(shares, order, strict=True), itemgetter(0)):
+        indexes = [index for _, index in share]
+        yield [packets[index] for index in indexes], np.concatenate([firsts[index] for index in indexes])
 
 
 def _uses(packets: list[Packet], places: list[Place], first: np.ndarray, now: int) -> Uses:

@@ -23,9 +23,6 @@ SPARK: dict[str, Any] = {
     "spark.scheduler.mode": "FAIR",
     "spark.sql.streaming.minBatchesToRetain": 10,
     "spark.sql.streaming.numRecentProgressUpdates": 5,
-    "spark.shuffle.compress": "false",  # packets are mostly hashes
-    "spark.shuffle.checksum.enabled": "false",
-    "spark.shuffle.file.buffer": "1m",
     "spark.buffer.size": 1 << 20,
     "spark.cleaner.periodicGC.interval": "2min",  # shuffle files go only when their owners are collected
     "spark.kafka.consumer.fetchedData.cache.timeout": "10min",

@@ -1,6 +1,5 @@
 """A round as a Spark job. Only the shards' short reports come back to the driver."""
 
-import pickle
 from collections.abc import Iterator
 from functools import cache, lru_cache, partial
 
@@ -12,7 +11,8 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from speed_layer.checkpoint import Checkpoint
-from speed_layer.packets import Packet, make_packet
+from speed_layer.packets import load_packet, make_packet, store_packet
+from speed_layer.pieces import Pieces
 from speed_layer.rounds import Report, Round
 from upswell.core.known_authors import KnownAuthors
 from upswell.settings import Settings
@@ -30,7 +30,7 @@ def run_job(
         packets = spark.range(0, shards, 1, shards).where("id < 0 AND rand() >= 0")
     else:
         packets = (
-            messages.mapInArrow(partial(_parse, settings, round_), "source long, packet binary")
+            messages.mapInArrow(partial(_parse, settings, round_), "source long, label binary")
             .withColumn("shard", F.explode(F.lit(list(range(shards)))))
             .repartitionById(shards, "shard")
         )
@@ -41,25 +41,22 @@ def run_job(
 
 def _parse(settings: Settings, round_: Round, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     known = _known_authors(settings, round_.baselines) if round_.baselines else None
+    folder = _packets_folder(settings, round_)
     for number, batch in enumerate(filter(len, batches)):
         packet = make_packet(pl.Series(batch["value"]), pl.Series(batch["received"]), round_.rules, known)
-        data = pa.py_buffer(pickle.dumps(packet, 5))
-        offsets = pa.array([0, len(data)], pa.int32()).buffers()[1]
-        column = pa.Array.from_buffers(pa.binary(), 1, [None, offsets, data])
-        yield pa.record_batch({"source": [_partition() << 32 | number], "packet": column})
+        yield pa.record_batch(
+            {"source": [_partition() << 32 | number], "label": [store_packet(packet, folder)]}
+        )
 
 
 def _fold(settings: Settings, round_: Round, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     from speed_layer.shard import run_round  # loads Numba, which the driver has no use for
 
-    by_source: dict[int, Packet] = {
-        source.as_py(): pickle.loads(packet.as_buffer())
-        for batch in batches
-        for source, packet in zip(batch["source"], batch["packet"], strict=True)
-    }
-    packets = [by_source[source] for source in sorted(by_source)]
+    labels = sorted((row["source"], row["label"]) for batch in batches for row in batch.to_pylist())
+    folder = _packets_folder(settings, round_)
+    packets = [load_packet(label, folder) for _, label in labels]
     shard, generation = _partition(), round_.generation
-    pieces = Checkpoint(settings).pieces(generation, shard, round_.sequence)
+    pieces = Checkpoint(settings).pieces(generation, f"shard-{shard}", round_.sequence)
     outcome = run_round(
         settings, round_, shard, pieces, round_.heads[shard] if round_.heads else None, packets
     )
@@ -85,6 +82,12 @@ def _fold(settings: Settings, round_: Round, batches: Iterator[pa.RecordBatch]) 
         refused_scope_count=len(outcome.registry.refused),
     )
     yield pa.record_batch({"report": [msgspec.msgpack.encode(report)]})
+
+
+def _packets_folder(settings: Settings, round_: Round) -> Pieces:
+    folder = Checkpoint(settings).pieces(round_.generation, "packets", round_.sequence)
+    folder.sweep([])
+    return folder
 
 
 def _partition() -> int:

@@ -95,7 +95,7 @@ class Settings(BaseSettings):
     """Columns of the count-min sketch that bounds the tags that a bucket dropped."""
     max_scopes: Positive = 10_000
     """Regions and languages with live lists. Further ones count only in their parents."""
-    batch_messages: Positive = 1_000_000
+    batch_messages: Positive = 4_000_000
     """Most messages in one micro-batch."""
 
     min_authors: Positive = 5

@@ -6,7 +6,7 @@ import polars as pl
 from pyarrow import fs
 
 from serving_layer.merge import merge_views
-from speed_layer.packets import make_packet
+from speed_layer.packets import load_packet, make_packet, store_packet
 from speed_layer.pieces import Pieces
 from speed_layer.rounds import Round
 from speed_layer.shard import run_round
@@ -32,6 +32,9 @@ class Shards:
             make_packet(part, pl.repeat(now, len(part), dtype=pl.Int64, eager=True), self.rules, None)
             for part in parts
         ]
+        folder = Pieces(fs.LocalFileSystem(), f"{self.settings.home}/packets", self.sequence + 1)
+        folder.sweep([])
+        packets = [load_packet(store_packet(packet, folder), folder) for packet in packets]
         round_ = Round("test", self.sequence + 1, now, self.cutoff, 0, self.rules, False, self.heads)
         outcomes = []
         for shard in range(self.settings.shards):
@@ -56,4 +59,4 @@ class Shards:
         return dict(zip(found.names, found.low.tolist(), strict=True))
 
     def state_bytes(self):
-        return sum(path.stat().st_size for path in self.settings.home.glob("*/*"))
+        return sum(path.stat().st_size for path in self.settings.home.glob("[0-9]*/*"))

@@ -11,7 +11,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from upswell.core.signals import SAMPLE
-from upswell.core.summary.kernel import bytes_at, copy, kernel, words_at
+from upswell.core.summary.kernel import bytes_at, copy, inlined, kernel, prefetch, words_at
 
 EXACT = 2_048
 INDEX_BITS = 13
@@ -38,22 +38,32 @@ def new_scratch() -> Scratch:
     return Scratch(held, waiting, spare, np.empty(2 * EXACT + 2, np.int64), np.empty(REGISTERS, np.uint8))
 
 
-@kernel
+@inlined
 def hash_count(authors: int) -> int:
     return SAMPLE if authors > EXACT else authors
 
 
-@kernel
+@inlined
 def sketch_words(authors: int) -> int:
     return hash_count(authors) + min(authors, SAMPLE) + (REGISTERS // 4 if authors > EXACT else 0)
 
 
-@kernel
-def unite(addresses: np.ndarray, scratch: Scratch) -> int:
-    """Leaves the union of the records' sketches in `scratch`, and returns its number of authors."""
+@inlined
+def look_ahead(addresses: np.ndarray, part: int) -> None:
+    """Records lie far apart, so waiting for each would take most of the time."""
+    coming = addresses[min(part + 16, len(addresses) - 1)]
+    prefetch(coming)
+    prefetch(coming + 48)
+
+
+@inlined
+def unite(addresses: np.ndarray, first: int, end: int, scratch: Scratch) -> int:
+    """Leaves the union of these records' sketches in `scratch`, and returns its number of authors."""
     held = waiting = 0
     dense, limit = False, _ANY
-    for address in addresses:
+    for part in range(first, end):
+        look_ahead(addresses, part)
+        address = addresses[part]
         record = words_at(address)
         authors = np.int64(record[0])
         hashes = hash_count(authors)
@@ -88,7 +98,7 @@ def unite(addresses: np.ndarray, scratch: Scratch) -> int:
     return max(_estimate(scratch.registers), EXACT + 1)
 
 
-@kernel
+@inlined
 def write(scratch: Scratch, authors: int, words: np.ndarray) -> None:
     """Writes what `unite` left. Given at most SAMPLE for `authors`, it writes only the sample."""
     hashes = hash_count(authors)
@@ -161,7 +171,7 @@ def _fill_registers(scratch: Scratch, held: int) -> int:
     return min(held, SAMPLE)
 
 
-@kernel
+@inlined
 def _note(registers: np.ndarray, author: np.uint32) -> None:
     index = author >> (32 - INDEX_BITS)
     rank = trailing_zeros(np.int64(author) | 1 << (32 - INDEX_BITS)) + 1

@@ -12,8 +12,8 @@ import pyarrow as pa
 
 from upswell.core.signals import SAMPLE
 from upswell.core.summary import authors
-from upswell.core.summary.authors import HEAD, Scratch, sketch_words
-from upswell.core.summary.kernel import bytes_at, copy, gather_runs, kernel, offsets_of, words_at
+from upswell.core.summary.authors import HEAD, Scratch, look_ahead, sketch_words
+from upswell.core.summary.kernel import bytes_at, copy, gather_runs, inlined, kernel, offsets_of, words_at
 
 SPELLINGS = 6
 _COMPARED = 24  # spellings that one union counts at a time
@@ -110,13 +110,18 @@ def _unite_all(
 ) -> int:
     end = 0
     for row in range(len(starts)):
-        parts, record = addresses[offsets[row] : offsets[row + 1]], words[end:]
+        first, last, record = offsets[row], offsets[row + 1], words[end:]
         starts[row] = end
-        counts[row] = 0 if detail == _NAME else authors.unite(parts, scratch)
+        if last == first + 1 and detail == _FULL:
+            look_ahead(addresses, first)
+            end += _copy_record(addresses[first], record)
+            counts[row] = record[0]
+            continue
+        counts[row] = 0 if detail == _NAME else authors.unite(addresses, first, last, scratch)
         written = counts[row] if detail == _FULL else min(counts[row], SAMPLE)
         authors.write(scratch, written, record[HEAD:])
         size = HEAD + sketch_words(written)
-        found = _count_spellings(parts, spellings[0], spellings[1])
+        found = _count_spellings(addresses, first, last, spellings[0], spellings[1])
         record[0], record[1] = written, min(found, SPELLINGS if detail == _FULL else 1)
         record[size] = record[size + 1] = 0
         for _ in range(record[1]):
@@ -125,10 +130,24 @@ def _unite_all(
     return end
 
 
-@kernel
-def _count_spellings(addresses: np.ndarray, places: np.ndarray, uses: np.ndarray) -> int:
+@inlined
+def _copy_record(address: int, target: np.ndarray) -> int:
+    record = words_at(address)
+    size = HEAD + sketch_words(np.int64(record[0]))
+    for _ in range(record[1]):
+        size += _spelling_words(words_at(address + 4 * size))
+    copy(record, target, size)
+    return size
+
+
+@inlined
+def _count_spellings(
+    addresses: np.ndarray, first: int, end: int, places: np.ndarray, uses: np.ndarray
+) -> int:
     found = 0
-    for address in addresses:
+    for part in range(first, end):
+        look_ahead(addresses, part)
+        address = addresses[part]
         record = words_at(address)
         at = HEAD + sketch_words(np.int64(record[0]))
         for _ in range(record[1]):
@@ -148,12 +167,12 @@ def _count_spellings(addresses: np.ndarray, places: np.ndarray, uses: np.ndarray
     return found
 
 
-@kernel
+@inlined
 def _spelling_words(spelling: np.ndarray) -> np.int64:
     return 2 + (np.int64(spelling[1]) + 3) // 4
 
 
-@kernel
+@inlined
 def _same(one: np.ndarray, other: np.ndarray, size: int) -> bool:
     i = 1
     while i < size and one[i] == other[i]:
@@ -161,7 +180,7 @@ def _same(one: np.ndarray, other: np.ndarray, size: int) -> bool:
     return i == size
 
 
-@kernel
+@inlined
 def _write_best(places: np.ndarray, uses: np.ndarray, found: int, target: np.ndarray) -> int:
     slot = _best(places, uses, found, 1)
     spelling = words_at(places[slot])
@@ -170,7 +189,7 @@ def _write_best(places: np.ndarray, uses: np.ndarray, found: int, target: np.nda
     return _spelling_words(spelling)
 
 
-@kernel
+@inlined
 def _best(places: np.ndarray, uses: np.ndarray, found: int, sign: int) -> int:
     """The most used spelling, or with a negative sign the least. Of equals, the first in byte order."""
     best = 0
