@@ -1,6 +1,6 @@
 """The speed layer's lists against an exact count, in every scope and window. It needs no server.
 
-python -m benchmarks.accuracy [--minutes 70] [--round-seconds 10]
+python -m benchmarks.accuracy [--loads design changing fewer-tags] [--minutes 62] [--round-seconds 20]
 """
 
 import argparse
@@ -17,19 +17,24 @@ from upswell.core.windows import MINUTE, SECOND, WINDOWS
 POSTS_PER_SECOND = 5_800
 TOP = 50
 LOADS = {
-    "The design's load": {},
-    "Other leaders every 7 minutes": {"churn": 7 * MINUTE},
-    "A tenth of the distinct tags": {"one_offs": 0.019, "head": 10_000},
+    "design": {},
+    "changing": {"churn": 7 * MINUTE},
+    "fewer-tags": {"one_offs": 0.019, "head": 10_000},
 }
 
 
 def play(shards: Shards, load: Load, step: int) -> pl.DataFrame:
-    """Sends the load round by round on a simulated clock, and returns all its uses."""
+    """Sends the load round by round on a simulated clock, and returns all its uses, with texts as hashes."""
     sent, posts = [], POSTS_PER_SECOND * step // SECOND
     for number, start in enumerate(range(load.start, load.start + load.span, step)):
         chunk = load.chunk(number * posts, start + np.arange(posts) * step // posts)
         shards.round(start + step - 1, load.messages(chunk))
-        sent.append(uses(chunk).with_columns(pl.col("region", "lang").cast(pl.Categorical)))
+        sent.append(
+            uses(chunk).with_columns(
+                pl.col("tag").hash(),
+                *(pl.format(f"{name}:{{}}", name).hash().alias(name) for name in ("region", "lang")),
+            )
+        )
     return pl.concat(sent)
 
 
@@ -42,8 +47,9 @@ def compare(shards: Shards, sent: pl.DataFrame, window: str) -> pl.DataFrame:
         for scope in shards.views
         if (found := shards.merged(window, scope).candidates).names
     )
+    listed = listed.with_columns(pl.col("tag", "scope").hash(), everyone=pl.col("scope") == "global")
     within, parts = sent.lazy().filter(pl.col("time") >= WINDOWS[window].start(shards.now)), []
-    for scope in (pl.lit("global"), pl.format("region:{}", "region"), pl.format("lang:{}", "lang")):
+    for scope in (pl.lit("global").hash(), pl.col("region"), pl.col("lang")):
         scoped = within.with_columns(scope=scope)
         # A tag that ties for the last place has as good a claim to it.
         true = scoped.group_by("scope", "tag").len("count").collect()
@@ -56,19 +62,22 @@ def compare(shards: Shards, sent: pl.DataFrame, window: str) -> pl.DataFrame:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minutes", type=int, default=70)
-    parser.add_argument("--round-seconds", type=int, default=10)
+    parser.add_argument("--minutes", type=int, default=62)
+    parser.add_argument("--round-seconds", type=int, default=20)
+    parser.add_argument("--loads", nargs="+", choices=LOADS, default=list(LOADS))
     options = parser.parse_args()
     print(
         "| Load | Window | Top 50 found: mean, worst scope | Outside bounds | Error in global top 50 |",
         end="",
     )
     print(" Authors within 3% | Distinct tags | State |\n|---|---|--:|--:|--:|--:|--:|--:|")
-    for name, shape in LOADS.items():
+    for name in options.loads:
         with tempfile.TemporaryDirectory() as folder:
             shards = Shards(Path(folder))
             sent = play(
-                shards, Load(span=options.minutes * MINUTE, seed=3, **shape), options.round_seconds * SECOND
+                shards,
+                Load(span=options.minutes * MINUTE, seed=3, **LOADS[name]),
+                options.round_seconds * SECOND,
             )
             size = f"{sent['tag'].n_unique():,} | {shards.state_bytes() / 1e6:,.0f} MB"
             for window in WINDOWS:
@@ -76,9 +85,7 @@ def main() -> None:
                 shown = rows.filter("shown")
                 found = shown.group_by("scope").agg((pl.col("count") >= pl.col("last")).mean())["count"]
                 outside = len(rows.filter(~pl.col("count").is_between("low", "high")))
-                error = (
-                    shown.filter(scope="global").select((1 - pl.col("low") / pl.col("count")).mean()).item()
-                )
+                error = shown.filter("everyone").select((1 - pl.col("low") / pl.col("count")).mean()).item()
                 close = shown.select(
                     ((pl.col("estimate") / pl.col("authors") - 1).abs() <= 0.03).mean()
                 ).item()

@@ -1,6 +1,7 @@
 """Chooses the tags that could lead any list of a scope. The API scores them, with the baselines."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -31,6 +32,9 @@ class Tally:
         day = ONE_DAY.name
         which = spans | {SINCE_CUTOFF: spans[day], day: spans[SETTLED] + spans[day]}
         sums = {name: grouping.sums(parts, now) for name, parts in which.items() if name != SETTLED}
+        # Each window drops tags by itself, and a longer one must not show less than a shorter one within it.
+        for shorter, longer in pairwise(sums[window]["low"] for window in WINDOWS):
+            np.maximum(longer, shorter, out=longer, where=longer > 0)
         return cls(grouping, which, sums)
 
 

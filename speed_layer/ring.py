@@ -23,10 +23,10 @@ FOR_EVER = 2**62
 SETTLED = "settled"
 GROWTH = 3  # a piece is at least this many times the size of those above it
 # A small scope's 50th tag has only a few uses in five minutes, so those minutes get this many times the room.
-ROOM = 5
+ROOM = 4
 BACKLOG_GUIDES = 6
 TINY = 32 * 1024
-FRESH_SUMMARIES = 64  # full ones' worth of bytes, after which fresh uses settle before the minute is over
+FRESH_SUMMARIES = 48  # full ones' worth of bytes, after which fresh uses settle before the minute is over
 
 Stack = list[Piece]
 

@@ -89,7 +89,7 @@ class Settings(BaseSettings):
     """How long the speed layer remembers a `postId`."""
     shards: Positive = 2
     """Parts of the speed layer's state that work side by side. Give it one per core."""
-    summary_size: Positive = 50_000
+    summary_size: Positive = 80_000
     """Tags that a shard keeps per time bucket, over all its scopes. Counts are exact below this."""
     sketch_width: Positive = 32_768
     """Columns of the count-min sketch that bounds the tags that a bucket dropped."""

@@ -17,6 +17,8 @@ from upswell.core.summary.selection import mark_best
 
 # Every scope may keep this many tags, however many scopes share a summary.
 LEAST_CAPACITY = 32
+# A scope with ten times the traffic gets five times the entries: a small one has a top list to fill too.
+TRAFFIC_POWER = 0.7
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,8 @@ def merge(
 
 
 def capacities(tags: np.ndarray, totals: np.ndarray, entries: int) -> np.ndarray:
-    """Shares entries by the square root of each scope's traffic. What one leaves goes to the rest."""
-    weights = np.sqrt(totals)
+    """Shares entries among scopes. What one leaves unused goes to the rest."""
+    weights = totals**TRAFFIC_POWER
     order = np.argsort(tags / weights)
     taken = np.cumsum(tags[order]) - tags[order]
     rates = (entries - taken) / np.cumsum(weights[order][::-1])[::-1]
