@@ -154,7 +154,7 @@ class LiveQuery:
             heads, beat = [report.head for report in reports], _counted(beat, reports[0])
             read_until = reports[0].last_received or read_until
         lag = sum(max(high - ends.get(partition, 0), 0) for partition, (_, high) in marks.items())
-        read_until = max(read_until, beat.read_until) if lag else round_.now
+        read_until = min(max(read_until, beat.read_until), round_.now) if lag else round_.now
         gaps = [gap for gap in beat.gaps if gap[1] > ONE_DAY.start(round_.now)]
         if messages is not None and self._lost_messages(ends, marks):
             log.warning(

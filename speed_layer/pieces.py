@@ -7,8 +7,9 @@ import hashlib
 import mmap
 import secrets
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -20,6 +21,7 @@ from upswell.core.summary.layout import Summary
 
 # Smaller pieces share one file a round.
 OWN_FILE = 256 * 1024
+LARGE = 2 * 1024 * 1024
 
 
 class StateLost(UpswellError):
@@ -44,7 +46,7 @@ class Pieces:
         copies = Path(tempfile.gettempdir(), f"upswell-{hashlib.sha256(folder.encode()).hexdigest()[:16]}")
         self._local = copies if self._remote else Path(folder)
         self._local.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._mapped: dict[str, np.ndarray] = {}
+        self._mapped: dict[str, mmap.mmap] = {}
 
     @staticmethod
     def new(value: Summary | np.ndarray) -> Piece:
@@ -54,8 +56,22 @@ class Pieces:
 
     def summary(self, piece: Piece) -> Summary:
         if "value" not in piece.__dict__:
-            piece.__dict__["value"] = Summary.read(self.read(piece))
+            piece.__dict__["value"] = Summary.read(self.read(piece), self.releaser(piece))
         return piece.__dict__["value"]
+
+    def spill(self, summary: Summary) -> Piece:
+        """A new piece. A large one goes to its file at once, so that a round never holds several."""
+        piece = self.new(summary)
+        if piece.size >= LARGE:
+            self.write([piece])
+            del piece.__dict__["value"]
+        return piece
+
+    def releaser(self, piece: Piece) -> Callable[[], None]:
+        """For a piece that was read. Released pages stay in the system's cache, and come back when read."""
+        if piece.size < LARGE or not piece.file:
+            return lambda: None
+        return partial(self._mapped[piece.file].madvise, mmap.MADV_DONTNEED)
 
     def run(self, piece: Piece) -> np.ndarray:
         return self.read(piece).view(np.uint64) if piece.file else piece.__dict__["value"]
@@ -67,11 +83,10 @@ class Pieces:
             try:
                 with self._fetch(piece.file).open("rb") as file:
                     # Private and writable, so that kernels are compiled for one kind of array.
-                    mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+                    self._mapped[piece.file] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
             except (FileNotFoundError, ValueError):
                 raise StateLost(f"{self._folder}/{piece.file} is missing or empty") from None
-            self._mapped[piece.file] = np.frombuffer(mapped, np.uint8)
-        data = self._mapped[piece.file][piece.offset : piece.offset + piece.size]
+        data = np.frombuffer(self._mapped[piece.file], np.uint8)[piece.offset : piece.offset + piece.size]
         if len(data) < piece.size:
             raise StateLost(f"{self._folder}/{piece.file} is cut short")
         return data
@@ -116,9 +131,9 @@ class Pieces:
     def _fetch(self, name: str) -> Path:
         path = self._local / name
         if self._remote and not path.exists():
-            partial = path.with_suffix(f".{secrets.token_hex(4)}")
-            fs.copy_files(self._path(name), str(partial), self._filesystem, fs.LocalFileSystem())
-            partial.replace(path)
+            draft = path.with_suffix(f".{secrets.token_hex(4)}")
+            fs.copy_files(self._path(name), str(draft), self._filesystem, fs.LocalFileSystem())
+            draft.replace(path)
         return path
 
     def _path(self, name: str) -> str:

@@ -164,11 +164,12 @@ class Ring:
     def _merge(self, stack: Stack, counts_only: bool = False, roomy: bool = False) -> Piece:
         summaries = self._summaries(stack)
         counts_only = counts_only or not all(len(summary.records) for summary in summaries)
-        if roomy:
-            return Pieces.new(
-                merge(summaries, replace(self._size, entries=ROOM * self._size.entries), counts_only)
-            )
-        return Pieces.new(merge(summaries, self._size, counts_only, self._guides()))
+        size = replace(self._size, entries=ROOM * self._size.entries) if roomy else self._size
+        guides = [] if roomy else self._guides()
+        piece = self._pieces.spill(merge(summaries, size, counts_only, guides))
+        for summary in (*summaries, *guides):
+            summary.release()
+        return piece
 
     def _guides(self) -> list[Summary]:
         """The windows of minutes and, while a backlog is read, its latest buckets."""

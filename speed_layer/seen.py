@@ -25,6 +25,8 @@ def sift(runs: list[Run], pieces: Pieces, packets: list[Packet], horizon: int) -
         np.concatenate([packet.precedence for packet in packets]),
         [pieces.run(run.ids) for run in runs],
     )
+    for run in runs:
+        pieces.releaser(run.ids)()
     # Fewer runs are quicker to search; keeping minutes apart lets them expire.
     minute, joined = floor(latest, MINUTE), [ids]
     while (

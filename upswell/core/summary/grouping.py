@@ -90,7 +90,8 @@ class Grouping:
                 raise ValueError("This summary keeps counts only")
             _deal_addresses(entries, part.rows, words.ctypes.data, ends, addresses)
             room += len(words) * part.summary.sharing
-        return unite_records(offsets, addresses, room, detail)
+            part.summary.release()
+        return unite_records(offsets, addresses, room, detail, [part.summary.release for part in parts])
 
 
 def group(summaries: list[Summary], scopes: np.ndarray | None = None, opening: int | None = None) -> Grouping:

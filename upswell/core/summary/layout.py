@@ -1,5 +1,6 @@
 """What a summary holds, and its bytes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,10 @@ ENTRY = np.dtype(
 )
 _ARRAYS = (SCOPE, ENTRY, np.dtype("<u4"), np.dtype("<u4"))
 _HEADER = 8 * (1 + len(_ARRAYS))
+
+
+def _nothing() -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class Summary:
     records: np.ndarray  # authors and spellings (see `records`); empty where only counts are kept
     dropped: np.ndarray  # a count-min sketch; empty while the summary is exact
     sharing: int = 1  # the most entries that point to one record
+    release: Callable[[], None] = _nothing  # gives up the pages that were read of a mapped summary
 
     @property
     def nbytes(self) -> int:
@@ -36,14 +42,14 @@ class Summary:
         return [array.view(np.uint8) for array in (header, *self._arrays())]
 
     @classmethod
-    def read(cls, data: np.ndarray) -> "Summary":
+    def read(cls, data: np.ndarray, release: Callable[[], None] = _nothing) -> "Summary":
         """Views the bytes that `buffers` gave, without a copy."""
         landmark, *lengths = data[:_HEADER].view("<i8").tolist()
         arrays, start = [], _HEADER
         for dtype, length in zip(_ARRAYS, lengths, strict=True):
             arrays.append(np.frombuffer(data, dtype, length, start))
             start += length * dtype.itemsize
-        return cls(landmark, *arrays)  # type: ignore[arg-type]
+        return cls(landmark, arrays[0], arrays[1], arrays[2], arrays[3], release=release)
 
     def _arrays(self) -> tuple[np.ndarray, ...]:
         return self.scopes, self.entries, self.records, self.dropped

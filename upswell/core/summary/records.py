@@ -3,8 +3,10 @@
 Each spelling is its uses, its length in bytes, then its UTF-8 padded with zeros. The most used comes first.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import pairwise
 
 import numpy as np
 import polars as pl
@@ -16,6 +18,7 @@ from upswell.core.summary.authors import HEAD, Scratch, look_ahead, sketch_words
 from upswell.core.summary.kernel import bytes_at, copy, gather_runs, inlined, kernel, offsets_of, words_at
 
 SPELLINGS = 6
+_STRETCH_WORDS = 16 << 20
 _COMPARED = 24  # spellings that one union counts at a time
 
 
@@ -49,14 +52,22 @@ class Records:
         )
 
 
-def unite_records(offsets: np.ndarray, addresses: np.ndarray, room: int, detail: Detail) -> Records:
+def unite_records(
+    offsets: np.ndarray, addresses: np.ndarray, room: int, detail: Detail, releases: list[Callable[[], None]]
+) -> Records:
     """One record for each run of `addresses`. `room` is the words of all the records that those point to."""
     rows = len(offsets) - 1
     # A union outgrows its parts only where registers replace hashes, or as an empty record.
     words = np.empty(room + room // 8 + (rows + 1) * (HEAD + 2), np.uint32)
     starts, counts = np.empty(rows, np.int64), np.empty(rows, np.int64)
     spellings = np.empty((2, _COMPARED), np.int64)
-    end = _unite_all(offsets, addresses, int(detail), words, starts, counts, authors.new_scratch(), spellings)
+    scratch, end = authors.new_scratch(), 0
+    # Rows and records are both in order of scope, so each stretch of rows reads only a stretch of the input.
+    for first, last in pairwise(np.linspace(0, rows, 2 + min(room // _STRETCH_WORDS, rows), dtype=np.int64)):
+        own = offsets[first : last + 1], starts[first:last], counts[first:last]
+        end = _unite_all(*own, addresses, int(detail), words, end, scratch, spellings)
+        for release in releases:
+            release()
     return Records(words[:end], starts, counts)
 
 
@@ -100,15 +111,15 @@ def _write_singles(
 @kernel
 def _unite_all(
     offsets: np.ndarray,
+    starts: np.ndarray,
+    counts: np.ndarray,
     addresses: np.ndarray,
     detail: int,
     words: np.ndarray,
-    starts: np.ndarray,
-    counts: np.ndarray,
+    end: int,
     scratch: Scratch,
     spellings: np.ndarray,
 ) -> int:
-    end = 0
     for row in range(len(starts)):
         first, last, record = offsets[row], offsets[row + 1], words[end:]
         starts[row] = end
