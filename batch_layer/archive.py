@@ -33,7 +33,9 @@ WRITING = {
     # Delta's default log store allows one writing process, so the archive compacts its own table.
     "spark.databricks.delta.autoCompact.enabled": "true",
     "spark.databricks.delta.autoCompact.maxFileSize": str(16 * 2**20),
-    "spark.databricks.delta.autoCompact.minNumFiles": "100",
+    # It takes the live query's cores, so each time it may rewrite only 50 files of under a megabyte.
+    "spark.databricks.delta.autoCompact.minFileSize": str(2**20),
+    "spark.databricks.delta.autoCompact.minNumFiles": "50",
 }
 
 
