@@ -1,6 +1,6 @@
 """Upswell, Flink SQL and Spark SQL on one Kafka topic, one after the other.
 
-python -m benchmarks.speed [--events 40000000] [--peers flink spark] [--shapes]
+python -m benchmarks.speed [--events 32000000] [--peers spark flink] [--shapes]
 """
 
 import argparse
@@ -28,7 +28,7 @@ from upswell.storage.cassandra import Store
 from upswell.storage.shelves import HEARTBEAT, LIVE_VIEW, view_key
 
 EVENTS_PER_MINUTE = 11_600 * 60
-PEERS = {"flink": ("Flink SQL", run_flink), "spark": ("Spark SQL streaming", run_spark)}
+PEERS = {"spark": ("Spark SQL streaming", run_spark), "flink": ("Flink SQL", run_flink)}
 SHAPES = {
     "one tag in every post": {"hot": 0.5},
     "one region": {"regions": 1},
@@ -95,7 +95,7 @@ def compare(settings: Settings, events: int, peers: list[str]) -> Iterator[tuple
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=40_000_000)
+    parser.add_argument("--events", type=int, default=32_000_000)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--shapes", action="store_true", help="run Upswell alone, on loads of other shapes")
     options = parser.parse_args()

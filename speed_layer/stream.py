@@ -28,7 +28,7 @@ SPARK: dict[str, Any] = {
     "spark.kafka.consumer.fetchedData.cache.timeout": "10min",
     # Fresh pages cost more than most kernels, so workers keep the memory that they free.
     "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": 32 << 20,
-    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": 96 << 20,
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": 256 << 20,
 }
 
 
