@@ -136,7 +136,6 @@ def queue(region: str | None, lang: str | None, as_json: bool) -> None:
     from dataclasses import asdict
 
     from serving_layer.review import read_queue
-
     from upswell.settings import load_settings
 
     found = read_queue(load_settings(), region, lang)
