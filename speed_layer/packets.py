@@ -66,7 +66,8 @@ def store_packet(packet: Packet, pieces: Pieces) -> bytes:
 def load_packet(label: bytes, pieces: Pieces) -> Packet:
     found = msgspec.msgpack.decode(label, type=_Label)
     arrays = {name: pieces.read(piece).view(dtype) for name, (dtype, piece) in found.arrays.items()}
-    return Packet(*found.sizes, found.place_names, **arrays)
+    messages, first_received, last_received = found.sizes
+    return Packet(messages, first_received, last_received, found.place_names, **arrays)
 
 
 def make_packet(values: pl.Series, received: pl.Series, rules: Rules, known: KnownAuthors | None) -> Packet:

@@ -7,6 +7,7 @@ import threading
 import warnings
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -99,6 +100,7 @@ def message_texts(values: pl.Series, faults: Faults, max_bytes: int) -> pl.Serie
 def query(messages: pl.Series, expression: str) -> pa.Array:
     """The value of an SQL expression over `message`, for each of them."""
     database = _database(os.getpid(), threading.get_ident())
+    result: Any
     if len(messages) <= FEW:
         result = database.execute(_over_parameter(expression), [messages.to_list()])
     else:
