@@ -54,6 +54,7 @@ def _commands() -> Iterator[str]:
     for context in contexts():
         if depth := context.command_path.count(" "):
             yield f"{'#' * (depth + 1)} {context.command_path}"
+        context.command._help_option = None  # click keeps the one of the context that first ran the command
         yield f"```text\n{context.get_help()}\n```"
 
 
