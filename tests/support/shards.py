@@ -49,9 +49,7 @@ class Shards:
             self.now, self.sequence, self.heads = now, round_.sequence, [outcome.head for outcome in outcomes]
 
     def merged(self, window, scope="global", state=None, hours=None):
-        beat = Heartbeat(
-            "test", self.sequence, self.now, self.now, self.cutoff, [], 0, 0, 0, 0, 0, 0, 0, [], 0
-        )
+        beat = Heartbeat("test", self.sequence, self.now, self.now, self.cutoff)
         return merge_views(WINDOWS[window], beat, self.views.get(scope), state, hours)
 
     def counts(self, window, scope="global"):

@@ -17,17 +17,17 @@ class Heartbeat(msgspec.Struct):
     sequence: int
     computed_at: int
     read_until: int  # every message received before this time has been processed
-    cutoff: int | None  # where the 24h views are split
-    gaps: list[tuple[int, int]]  # stretches of which Kafka dropped messages before they were read
-    messages: int  # read by this generation, like the next three
-    uses: int
-    repeats: int
-    set_aside: int
-    lag: int  # messages that Kafka held unread
-    seconds: float  # what the round took
-    scopes: int
-    refused_scopes: list[str]  # some of those that count only in their parents
-    refused_scope_count: int
+    cutoff: int | None = None  # where the 24h views are split
+    gaps: list[tuple[int, int]] = []  # stretches of which Kafka dropped messages before they were read
+    messages: int = 0  # read by this generation, like the next three
+    uses: int = 0
+    repeats: int = 0
+    set_aside: int = 0
+    lag: int = 0  # messages that Kafka held unread
+    seconds: float = 0.0  # what the round took
+    scopes: int = 0
+    refused_scopes: list[str] = []  # some of those that count only in their parents
+    refused_scope_count: int = 0
     unsettled_at: int = 0  # receipt of the last message that only batch can settle: a delete or an old post
 
 
