@@ -16,6 +16,7 @@ from batch_layer.ledger import load_ledger
 from batch_layer.locks import LEASE_SECONDS, Lock, claim_within, named_lock
 from batch_layer.positions import ARCHIVE_LOCK, Archived, resume, topic_ids
 from batch_layer.tables import MESSAGES
+from upswell.clock import now
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.core.windows import DAY, SECOND
 from upswell.jvm.spark import spark_path
@@ -119,7 +120,7 @@ def _attend(spark: SparkSession, settings: Settings, query: StreamingQuery, lock
                 if settings.retention_days and time.monotonic() >= due:
                     due = time.monotonic() + EXPIRY_SECONDS
                     try:
-                        expire_messages(spark, settings, time.time_ns() // 1_000_000)
+                        expire_messages(spark, settings, now())
                     except Exception as error:
                         logging.getLogger(__name__).warning("Old messages were not removed: %s", error)
     finally:

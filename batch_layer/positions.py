@@ -1,6 +1,5 @@
 """How far the archive has read Kafka. The table itself says so, so no checkpoint can disagree with it."""
 
-import time
 from contextlib import closing
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicCollectio
 from confluent_kafka.admin import AdminClient
 
 from batch_layer.tables import MESSAGES, STARTS
+from upswell import clock
 from upswell.core.errors import Unavailable
 from upswell.settings import Settings
 from upswell.storage import kafka
@@ -77,7 +77,7 @@ def next_message(settings: Settings, topic: str, partition: int, offset: int) ->
 def resume(settings: Settings, lake: Lake, topic: str, topic_id: str) -> tuple[str, dict[int, int]]:
     """The log's name and the offsets to archive from. Where these don't follow on, `starts` records it."""
     archived, held = Archived(lake), kafka.watermarks(settings, topic)
-    now, log = time.time_ns() // 1_000_000, archived.log(topic_id)
+    now, log = clock.now(), archived.log(topic_id)
     known = archived.positions(log)
     rewound = {number for number, at in known.items() if _rewound(settings, topic, number, at, *held[number])}
     renamed = log is None or bool(rewound)

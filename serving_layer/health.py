@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from serving_layer.backend import Backend
-from serving_layer.published import Published, now
+from serving_layer.published import Published
 from serving_layer.schemas import BatchStatus, Status, StreamStatus
+from upswell.clock import now
 from upswell.core.views import BatchState, Heartbeat
 from upswell.core.windows import HOUR, ONE_DAY, SECOND, iso
 

@@ -7,7 +7,7 @@ from functools import partial
 import polars as pl
 
 from serving_layer.metrics import ACCEPTED, FAILED, REJECTED
-from serving_layer.published import now
+from upswell.clock import now
 from upswell.core.events import parse_messages
 from upswell.storage.kafka import Sender
 

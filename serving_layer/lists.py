@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from serving_layer.merge import Merged, merge_views
-from serving_layer.published import Published, now
+from serving_layer.published import Published
 from serving_layer.views import Views
+from upswell.clock import now
 from upswell.core.answer import Span
 from upswell.core.baselines import Baseline
 from upswell.core.candidates import Candidates

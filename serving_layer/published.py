@@ -7,6 +7,7 @@ import time
 from collections import deque
 from dataclasses import dataclass, field, replace
 
+from upswell.clock import now
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.core.moderation import Rules
 from upswell.core.views import BatchState, Heartbeat
@@ -22,10 +23,6 @@ KEEP_SECONDS = 15  # for what refers to the rules, so that their old versions, w
 CASSANDRA_SECONDS = 4
 STALE_AFTER = MINUTE
 log = logging.getLogger("upswell.api")
-
-
-def now() -> int:
-    return time.time_ns() // 1_000_000
 
 
 @dataclass(eq=False)

@@ -12,6 +12,7 @@ from speed_layer.checkpoint import Checkpoint
 from speed_layer.pieces import StateLost
 from speed_layer.rounds import Report, Round
 from speed_layer.tasks import run_job
+from upswell import clock
 from upswell.core.moderation import Rules
 from upswell.core.views import Heartbeat
 from upswell.core.windows import MINUTE, ONE_DAY, SECOND, floor
@@ -47,7 +48,7 @@ class LiveQuery:
         for name, value in SQL.items():
             self._spark.conf.set(name, value)
         self._checkpoint = Checkpoint(settings)
-        since = ONE_DAY.previous(_now())[0]
+        since = ONE_DAY.previous(clock.now())[0]
         self._progress = self._checkpoint.progress(generation) or self._checkpoint.new_progress(since)
         self._rules: Rules | None = None
         self._turn = threading.Lock()
@@ -78,7 +79,7 @@ class LiveQuery:
         if self._turn.acquire(blocking=False):
             try:
                 if time.monotonic() - self._last_round > self._settings.refresh_seconds + 0.2:
-                    now, offsets = _now(), self._progress.offsets
+                    now, offsets = clock.now(), self._progress.offsets
                     marks = kafka.watermarks(self._settings, self._settings.kafka_topic)
                     if {partition: high for partition, (_, high) in marks.items()} == offsets:
                         self._round(None, self._progress.batch, offsets, marks, now)
@@ -113,7 +114,7 @@ class LiveQuery:
             return 0
         if batch != progress.batch + 1:
             raise StateLost(f"Spark is at micro-batch {batch}, but the state is at {progress.batch}")
-        now = _now()
+        now = clock.now()
         marks = kafka.watermarks(self._settings, self._settings.kafka_topic)
         return self._round(messages, batch, ends, marks, now).lag
 
@@ -207,7 +208,3 @@ def _counted(beat: Heartbeat, report: Report) -> Heartbeat:
         **{name: getattr(beat, name) + getattr(report, name) for name in running},
         **{name: getattr(report, name) for name in current},
     )
-
-
-def _now() -> int:
-    return time.time_ns() // 1_000_000

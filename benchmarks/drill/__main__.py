@@ -18,9 +18,9 @@ from benchmarks.drill.traffic import BANNED, BLOCKED, Traffic
 from tests.support import wait_for
 from tests.support.oracle import Row, exact_counts
 from tests.support.platform import Platform
+from upswell.clock import now
 from upswell.core.windows import DAY, iso
 from upswell.local.home import isolate
-from upswell.local.progress import now
 from upswell.settings import Settings
 
 PATIENCE = 600

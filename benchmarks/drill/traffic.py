@@ -7,8 +7,8 @@ import time
 import httpx
 
 from tests.support.platform import Platform
+from upswell.clock import now
 from upswell.core.windows import DAY
-from upswell.local.progress import now
 
 BLOCKED, BANNED = "tag3", "user7"
 TAGS = [f"tag{number}" for number in range(40)]

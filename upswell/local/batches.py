@@ -4,10 +4,11 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+from upswell.clock import now
 from upswell.core.windows import SECOND
 from upswell.jvm.logs import last_words, log_path
 from upswell.local.processes import Service, kill_group, spawn, upswell_command
-from upswell.local.progress import Progress, now
+from upswell.local.progress import Progress
 from upswell.local.schedule import Backlog, Schedule
 
 

@@ -8,13 +8,14 @@ from contextlib import suppress
 from rich.console import Console
 from rich.table import Table
 
+from upswell.clock import now
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.core.windows import DAY
 from upswell.jvm.java import QUICK_COMPILER
 from upswell.jvm.logs import log_path
 from upswell.local.home import DEMO, isolate, make_home, write_private
 from upswell.local.launcher import Launcher, say
-from upswell.local.progress import Progress, now
+from upswell.local.progress import Progress
 from upswell.local.services import fetch_page
 from upswell.local.supervisor import FIRST_TRIES
 from upswell.settings import Settings, load_settings

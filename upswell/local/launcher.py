@@ -9,6 +9,7 @@ from contextlib import suppress
 from copy import deepcopy
 from datetime import datetime
 
+from upswell.clock import now
 from upswell.core.errors import UpswellError
 from upswell.core.windows import SECOND
 from upswell.jvm.logs import last_words, log_path, trim
@@ -27,7 +28,7 @@ from upswell.local.home import (
 )
 from upswell.local.ports import LOOPBACK, Ports
 from upswell.local.processes import kill_group
-from upswell.local.progress import Progress, ProgressReader, last_round_at, now
+from upswell.local.progress import Progress, ProgressReader, last_round_at
 from upswell.local.schedule import Schedule
 from upswell.local.services import addresses, api_url, choose_ports, plan
 from upswell.local.supervisor import SERVERS, Supervisor, stop_in_order

@@ -1,6 +1,5 @@
 """How far the stream and the batch layer have come, as the launcher reads it from Cassandra."""
 
-import time
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,10 +13,6 @@ from upswell.settings import Settings
 from upswell.storage.cassandra import Store
 from upswell.storage.moderation import load_rules
 from upswell.storage.shelves import BATCH_STATE, HEARTBEAT
-
-
-def now() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def last_round_at(settings: Settings) -> int:

@@ -4,12 +4,13 @@ import urllib.request
 from collections.abc import Callable
 from dataclasses import replace
 
+from upswell.clock import now
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.local.cassandra import cassandra_service
 from upswell.local.kafka import kafka_service
 from upswell.local.ports import LOOPBACK, Ports, can_listen
 from upswell.local.processes import Service, upswell_command
-from upswell.local.progress import ProgressReader, now
+from upswell.local.progress import ProgressReader
 from upswell.local.supervisor import SERVERS
 from upswell.settings import Settings
 from upswell.storage.cassandra import Store

@@ -2,12 +2,12 @@
 
 from typing import Any
 
+from upswell.clock import now
 from upswell.core.errors import Unavailable
 from upswell.core.views import BatchState, Heartbeat
 from upswell.core.windows import HOUR, MINUTE, SECOND, iso
 from upswell.jvm.logs import last_words, log_path
 from upswell.local.home import Entry, Record, launcher_pid, read_record, running_children
-from upswell.local.progress import now
 from upswell.settings import Settings
 from upswell.storage.cassandra import Store
 from upswell.storage.shelves import BATCH_STATE, HEARTBEAT

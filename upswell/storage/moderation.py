@@ -6,7 +6,6 @@ one of a few bundles and then gives that bundle a new revision, so a reader fetc
 
 import secrets
 import threading
-import time
 from collections.abc import Iterable
 from contextlib import closing
 from weakref import WeakKeyDictionary
@@ -14,6 +13,7 @@ from weakref import WeakKeyDictionary
 import msgspec
 from confluent_kafka import Consumer, TopicPartition
 
+from upswell import clock
 from upswell.core.decisions import (
     DECISION_FORMAT,
     LIFTS,
@@ -105,7 +105,7 @@ def decide(
 
 
 def _changes(wanted: Standing, latest: Standing) -> list[Decision]:
-    now = time.time_ns() // 1_000_000
+    now = clock.now()
     made = []
     for about, decision in wanted.items():
         if decision.action == "alias":
