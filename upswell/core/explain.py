@@ -5,6 +5,7 @@ import numpy as np
 
 from upswell.core.ranking import Board
 from upswell.core.scoring import ORDINARY
+from upswell.core.wording import counted
 
 _NOTABLE = 1.2  # smaller factors than this aren't worth a sentence
 
@@ -41,7 +42,7 @@ def explain(board: Board, tag: int, k: int = 10) -> Explanation:
 
 def _verdict(board: Board, row: int, rank: int | None, k: int) -> str:
     authors, needed = int(board.candidates.authors[row]), board.policy.min_authors
-    used = f"{authors:,} author{'s' * (authors != 1)} used it"
+    used = f"{counted(authors, 'author')} used it"
     if authors < needed:
         return f"Not trending: {used}, and a trend needs at least {needed:,}."
     if board.expected is not None:

@@ -12,6 +12,7 @@ import jinja2
 import regex
 
 from upswell.core.scopes import GLOBAL
+from upswell.core.wording import counted
 from upswell.core.year_report import Audience, Moment, YearReport
 
 MONTHS = babel.Locale("en").months["format"]
@@ -86,10 +87,6 @@ def _language(code: str) -> str:
     return babel.Locale("en").languages.get(babel.core.get_global("language_aliases").get(code, code), code)
 
 
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 @cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
@@ -101,7 +98,7 @@ def _template() -> jinja2.Template:
     )
     environment.filters |= {
         "number": "{:,}".format,
-        "counted": _counted,
+        "counted": counted,
         "percent_of": lambda part, whole: round(100 * part / max(whole, 1), 2),
         "day": lambda day, width="wide": f"{day.day}\N{NO-BREAK SPACE}{MONTHS[width][day.month]}",
         "worth_showing": _worth_showing,
