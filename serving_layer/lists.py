@@ -1,6 +1,7 @@
 """One scope and window, merged and under today's rules. Every sort, page and suggestion starts from it."""
 
 from dataclasses import dataclass
+from itertools import compress
 
 from msgspec.structs import replace
 
@@ -10,14 +11,13 @@ from serving_layer.views import Views
 from upswell.clock import now
 from upswell.core.answer import Span
 from upswell.core.baselines import Baseline
+from upswell.core.blocking import shows_blocked
 from upswell.core.candidates import Candidates
 from upswell.core.errors import Unavailable
-from upswell.core.hashing import hash_texts
 from upswell.core.moderation import Rules, merge_aliases
 from upswell.core.ranking import Board, Policy
 from upswell.core.scopes import SEARCH
-from upswell.core.tags import tag_key
-from upswell.core.views import BatchState, Heartbeat
+from upswell.core.views import Heartbeat
 from upswell.core.windows import ONE_DAY, Window
 
 ROW_BYTES = 200  # of a candidate, for the bounds on memory
@@ -27,6 +27,7 @@ ROW_BYTES = 200  # of a candidate, for the bounds on memory
 class _Merge:
     merged: Merged
     baseline: Baseline | None
+    refused: bool  # the speed layer has left out posts of this scope
 
     @property
     def nbytes(self) -> int:
@@ -47,26 +48,24 @@ def merged_list(views: Views, scope: str, window: Window, published: Published |
     key = scope, window.name
 
     def merge() -> _Merge:
-        return _Merge(_merge(views, current, scope, window), views.baseline(current, scope))
+        merged = _merge(views, current, scope, window)
+        return _Merge(merged, views.baseline(current, scope), _is_refused(views, current, scope))
 
     def make() -> MergedList:
         try:
-            latest, stale = (
-                views.merges.get(key, current.made_at, merge),
-                current.behind or not current.reachable,
-            )
+            latest = views.merges.get(key, current.made_at, merge)
+            stale = current.behind or not current.reachable
         except Unavailable as error:
             latest, stale = views.merges.last(key, error), True
-        merged, baseline, stale = latest.merged, latest.baseline, stale or latest.merged.missing
-        candidates, rules = merge_aliases(merged.candidates, current.rules), current.rules
-        if scope.startswith(SEARCH) and rules.blocked:
-            rules = _blocking_queries(rules, candidates)
+        merged, baseline = latest.merged, latest.baseline
+        stale = stale or merged.missing or latest.refused
+        candidates = merge_aliases(merged.candidates, current.rules)
+        rules = _with_lookalikes(current.rules, candidates, scope.startswith(SEARCH))
         settings, taken_back = views.settings, current.state.taken_back if current.state else {}
         span = Span(window, merged.start, merged.computed_at, merged.exact_until)
         policy = Policy(rules, settings.min_authors, settings.review_all, taken_back)
-        return MergedList(
-            merged, baseline, candidates, span, Board(candidates, span, baseline, policy), stale
-        )
+        board = Board(candidates, span, baseline, policy)
+        return MergedList(merged, baseline, latest.refused, candidates, span, board, stale)
 
     return views.lists.get(key, current.made_at, make)
 
@@ -75,7 +74,8 @@ def _merge(views: Views, published: Published, scope: str, window: Window) -> Me
     if not published.reachable:
         views.watcher.store()  # raises with the cause, unless Cassandra is back already
     live = views.live(published, scope)
-    heartbeat = published.heartbeat or _no_stream(published.state)
+    cutoff = published.state.cutoff if published.state else None
+    heartbeat = published.heartbeat or Heartbeat("", 0, now(), read_until=0, cutoff=cutoff)
     if window is not ONE_DAY:
         return merge_views(window, heartbeat, live, published.state, None)
     since, state = live and live.since_cutoff, published.state
@@ -85,27 +85,20 @@ def _merge(views: Views, published: Published, scope: str, window: Window) -> Me
     return merge_views(window, heartbeat, live, published.state, views.hours(published, scope))
 
 
-def _no_stream(state: BatchState | None) -> Heartbeat:
-    counters = ("sequence", "read_until", "messages", "uses", "repeats", "set_aside", "lag", "scopes")
-    return Heartbeat(
-        generation="",
-        computed_at=now(),
-        cutoff=state.cutoff if state else None,
-        gaps=[],
-        seconds=0,
-        refused_scopes=[],
-        refused_scope_count=0,
-        **dict.fromkeys(counters, 0),
-    )
+def _is_refused(views: Views, published: Published, scope: str) -> bool:
+    """The heartbeat names only some scopes past `max_scopes`, so any other without a view may be one."""
+    beat = published.heartbeat
+    if beat is None:
+        return False
+    unnamed = beat.refused_scope_count > len(beat.refused_scopes)
+    return scope in beat.refused_scopes or (unnamed and views.live(published, scope) is None)
 
 
-def _blocking_queries(rules: Rules, queries: Candidates) -> Rules:
-    """A search that has a blocked tag among its words would show that tag."""
-    words = [
-        (query, tag_key(word))
-        for query, text in zip(queries.tags.tolist(), queries.names, strict=True)
-        for word in text.split()
-    ]
-    hashes = hash_texts([word for _, word in words])
-    showing = {query for (query, _), word in zip(words, hashes, strict=True) if word in rules.blocked}
+def _with_lookalikes(rules: Rules, candidates: Candidates, searches: bool) -> Rules:
+    """Also blocks the candidates that would show a blocked tag."""
+    if not rules.blocked:
+        return rules
+    rows = [row for row, name in enumerate(candidates.names) if searches or not name.isascii()]
+    marks = shows_blocked([candidates.names[row] for row in rows], rules.blocked, searches=searches)
+    showing = set(compress(candidates.tags[rows].tolist(), marks))
     return replace(rules, blocked=rules.blocked | showing) if showing else rules

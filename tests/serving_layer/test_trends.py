@@ -115,6 +115,19 @@ def test_stale_says_that_the_stream_is_behind_or_has_a_gap(api, publish):
     assert api.get("/api/v1/status").json()["state"] == "ok"
 
 
+def test_a_scope_past_the_limit_is_stale_and_not_just_empty(api, publish):
+    def stale():
+        regions = ("admitted", "refused", "unnamed")
+        return [api.get(TRENDING, params={"region": region}).json()["stale"] for region in regions]
+
+    publish({"region:admitted": {"Here": 9}}, refused_scopes=["region:refused"], refused_scope_count=1)
+    assert stale() == [False, True, False]
+    publish({}, refused_scopes=["region:refused"], refused_scope_count=2)
+    assert stale() == [False, True, True]
+    publish({})
+    assert stale() == [False, False, False]
+
+
 def test_the_day_joins_exact_hours_to_live_ones(api, api_store, publish):
     moment = now()
     cutoff, counts, none = floor(moment, HOUR), np.zeros((1, 49), np.int64), np.zeros(49, np.int64)
@@ -182,8 +195,8 @@ def pages_of(api, tag, region):
 
 
 def test_a_blocked_tag_is_nowhere_and_looks_unused(api, publish):
-    scopes = {"region:blocks": {"BADTAG": 100, "Good": 20, "Fine": 10}}
-    publish(scopes | {"search:region:blocks": {"badtag": 9, "buy #BadTag now": 9, "bread": 9}})
+    scopes = {"region:blocks": {"BADTAG": 100, "BadTag\u200d": 50, "Good": 20, "Fine": 10}}
+    publish(scopes | {"search:region:blocks": {"badtag": 9, "buy #BadTag now!": 9, "badtag?": 9, "bread": 9}})
     asked = [f"trending?k=2&sort={sort}&" for sort in ("trending", "count")]
     asked += ["trending?kind=search&", "suggest?q=b&", "trends/tags?"]
 

@@ -11,8 +11,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from upswell.core.hashing import hash_texts
-from upswell.core.tags import tag_key
+from upswell.core.blocking import shows_blocked
 
 DEFAULT_TOP, MOST_TOP = 25, 100
 SHOWN = 10  # moments, newcomers, risers, fallers and streaks
@@ -110,8 +109,8 @@ def for_readers(report: YearReport, blocked: Container[int], k: int = DEFAULT_TO
     """Drops the blocked tags, cuts each list to its length, and numbers the ranks."""
 
     def shown(entries: list[E], length: int) -> list[E]:
-        tags = hash_texts([tag_key(entry.hashtag) for entry in entries])
-        allowed = [entry for entry, tag in zip(entries, tags, strict=True) if tag not in blocked]
+        hidden = shows_blocked([entry.hashtag for entry in entries], blocked)
+        allowed = [entry for entry, is_hidden in zip(entries, hidden, strict=True) if not is_hidden]
         return [replace(entry, rank=rank) for rank, entry in enumerate(allowed[:length], 1)]
 
     lists = ("moments", "newcomers", "risers", "fallers", "streaks")

@@ -6,6 +6,7 @@ from datetime import date
 import msgspec
 import numpy as np
 
+from upswell.core.blocking import shows_blocked
 from upswell.storage.cassandra import Shelf, Store
 
 # Blocks apply when a report is read, so it holds far more tags than the longest list.
@@ -33,7 +34,7 @@ class DailyReport(msgspec.Struct):
 
     def top(self, k: int, blocked: Collection[int] = ()) -> list[tuple[str, int, int]]:
         """The first k as (hashtag, count, authors)."""
-        rows = [row for row, tag in enumerate(self.tags.tolist()) if tag not in blocked][:k]
+        rows = [row for row, hidden in enumerate(shows_blocked(self.names, blocked)) if not hidden][:k]
         return [(self.names[row], int(self.counts[row]), int(self.authors[row])) for row in rows]
 
     def of(self, tag: int) -> tuple[int, int]:
