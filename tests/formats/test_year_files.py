@@ -74,6 +74,11 @@ def test_no_cell_of_the_table_starts_with_a_users_text():
     assert march["to"] == "2024-03-01"
 
 
+def test_a_semicolon_in_a_tag_starts_no_cell():
+    table = year_table(replace(SHOWN, top=[replace(SHOWN.top[0], hashtag="a;=1+1")]))
+    assert ',"#a;=1+1",' in table
+
+
 def test_only_a_part_year_says_so():
     assert "Part year: 1\xa0January to 1\xa0March 2024" in year_page(SHOWN)
     assert "part year" not in year_page(replace(SHOWN, partial=False)).lower()

@@ -19,9 +19,14 @@ def year_table(report: YearReport) -> str:
     """No cell starts with a user's text, so a spreadsheet finds no formula, number or date in one."""
     text = io.StringIO()
     text.write("\N{BYTE ORDER MARK}")  # or Excel reads another encoding
-    writer = csv.DictWriter(text, COLUMNS + FIGURES, extrasaction="ignore")
-    writer.writeheader()
-    writer.writerows(_rows(report))
+    plain, quoted = (
+        csv.DictWriter(text, COLUMNS + FIGURES, extrasaction="ignore", quoting=quoting)
+        for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
+    )
+    plain.writeheader()
+    for row in _rows(report):
+        # Some spreadsheets also start a cell at a semicolon that is not in quotes.
+        (quoted if ";" in row["scope"] + row.get("hashtag", "") else plain).writerow(row)
     return text.getvalue()
 
 
