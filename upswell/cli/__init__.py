@@ -55,6 +55,10 @@ def main() -> None:
     except UpswellError as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(EXIT_UNAVAILABLE if isinstance(error, Unavailable) else EXIT_FAULT)
+    except OSError as error:  # a folder that can't be made, or a disk that is full
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
+        click.echo(f"Error: {cause}", err=True)
+        sys.exit(EXIT_FAULT)
     except ModuleNotFoundError as error:
         click.echo(f"Error: this command needs {error.name}. Install Upswell with the [all] extra.", err=True)
         sys.exit(EXIT_FAULT)
