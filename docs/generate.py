@@ -36,9 +36,8 @@ def pages() -> dict[str, str]:
 
 def contexts(parent: click.Context | None = None) -> Iterator[click.Context]:
     """Of every command, each before its subcommands."""
-    context = parent or click.Context(
-        upswell, info_name="upswell", terminal_width=100, **upswell.context_settings
-    )
+    # Without --help, which every command has.
+    context = parent or click.Context(upswell, info_name="upswell", terminal_width=100, help_option_names=[])
     yield context
     if isinstance(group := context.command, click.Group):
         for name in group.list_commands(context):
@@ -51,10 +50,10 @@ def _page(title: str, parts: Iterator[str]) -> str:
 
 
 def _commands() -> Iterator[str]:
+    yield "Every command prints its part of this page for `--help` or `-h`."
     for context in contexts():
         if depth := context.command_path.count(" "):
             yield f"{'#' * (depth + 1)} {context.command_path}"
-        context.command._help_option = None  # click keeps the one of the context that first ran the command
         yield f"```text\n{context.get_help()}\n```"
 
 
