@@ -147,6 +147,7 @@ class BatchStatus(Camel):
     first_post_at: str | None
     messages: dict[str, int]
     live_error: float | None
+    gaps: list[tuple[str, str]] = []
 
 
 class Status(Camel):
