@@ -5,11 +5,11 @@ from importlib.metadata import version
 from fastapi import Response
 from fastapi_offline import FastAPIOffline
 
-from serving_layer import admin, dashboard, openapi
+from serving_layer import dashboard, openapi
 from serving_layer.backend import Backend
 from serving_layer.front import Front
 from serving_layer.problems import handle_problems
-from serving_layer.routes import events, mastodon, operations, reports, trends
+from serving_layer.routes import admin, events, mastodon, operations, reports, trends
 from upswell.settings import Settings
 
 DESCRIPTION = """

@@ -1,10 +1,12 @@
 """The review queue. Nothing is stored: it is what the live lists are holding back now."""
 
+import logging
 from dataclasses import dataclass
 
 from serving_layer.lists import merged_list
 from serving_layer.published import Watcher
 from serving_layer.views import Views
+from upswell.core.errors import UpswellError
 from upswell.core.places import language_key, region_key
 from upswell.core.scopes import GLOBAL, LANGUAGE, REGION, SEARCH, scope_name
 from upswell.core.windows import WINDOWS
@@ -35,6 +37,8 @@ class Queue:
 
 def review_queue(views: Views, region: str | None = None, lang: str | None = None) -> Queue:
     """Each tag once: in the broadest scope and shortest window of those where it has the most authors."""
+    if region and lang:
+        raise UpswellError("region: can't be combined with lang; a scope is one or the other")
     if region or lang:
         place = region and region_key(region), lang and language_key(lang)
         scopes = [scope_name(*place, kind) for kind in ("post", "search")]
@@ -58,6 +62,7 @@ def review_queue(views: Views, region: str | None = None, lang: str | None = Non
 
 def read_queue(settings: Settings, region: str | None, lang: str | None) -> Queue:
     """For a process that runs no API."""
+    logging.getLogger("upswell.api").addHandler(logging.NullHandler())  # a fault is raised, not also logged
     watcher = Watcher(settings)
     try:
         watcher.look()

@@ -145,6 +145,7 @@ def test_a_user_id_may_be_a_url(site):
         ("PUT", "blocks/a", {"json": {"note": "x" * 201}}, "note"),
         ("POST", "blocks", {"content": b"Unseen\na, b"}, "body"),
         ("GET", "review?region=" + "a/" * 20, {}, "region"),
+        ("GET", "review?region=in&lang=hi", {}, "region"),
     ],
 )
 def test_a_bad_call_names_its_field_and_changes_nothing(site, method, path, options, field):

@@ -1,25 +1,18 @@
 """The moderation calls. The app puts the whole router behind the admin token."""
 
-import asyncio
-import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
 from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
+from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
 from serving_layer import admin_schemas as shapes
 from serving_layer.backend import Backed, Backend
+from serving_layer.mending import keeping_the_copy_whole
 from serving_layer.problems import Problem, blaming
 from serving_layer.review import review_queue
 from upswell.core.blocklist import read_blocks, write_blocks
-from upswell.core.decisions import Action, BadDecision, Decision, asked
-from upswell.core.errors import Unavailable
+from upswell.core.decisions import LIFTS, Action, BadDecision, Decision, asked
 from upswell.core.windows import iso
-from upswell.storage.moderation import catch_up, decide, load_decisions
-
-CATCH_UP_SECONDS = 3
-log = logging.getLogger("upswell.api")
+from upswell.storage.moderation import decide, load_decisions
 
 Tag = Annotated[str, Path(description="A tag or search, in any spelling.", examples=["BadTag"])]
 UserId = Annotated[str, Path(alias="userId", description="As in events.", examples=["user_17"])]
@@ -27,39 +20,24 @@ Limit = Annotated[int, Query(ge=1, le=1_000_000, description="The most rows; `to
 Containing = Annotated[str, Query(max_length=500, description="Only rows that contain this text.")]
 CSV: dict[str, Any] = {"text/csv": {"schema": {"type": "string"}, "example": "hashtag,note\n#BadTag,Slur\n"}}
 
-
-@asynccontextmanager
-async def _keeping_the_copy_whole(app: FastAPI) -> AsyncIterator[None]:
-    """Runs once before the first answer, so that a Cassandra that lost its data lifts no block."""
-    backend: Backend = app.state.backend
-
-    def mend() -> None:
-        try:
-            if backend.kafka_up and catch_up(backend.settings, backend.store()):
-                backend.refresh()
-        except Unavailable:
-            pass  # the backend reports a server that is away
-        except Exception as error:
-            log.warning("Could not copy decisions from Kafka: %s", error)
-
-    async def keep_mending() -> None:
-        while True:
-            await asyncio.sleep(CATCH_UP_SECONDS)
-            await asyncio.to_thread(mend)
-
-    await asyncio.to_thread(mend)
-    mending = asyncio.create_task(keep_mending())
-    yield
-    mending.cancel()
-    with suppress(asyncio.CancelledError):
-        await mending
-
-
-router = APIRouter(prefix="/api/v1/admin", tags=["Moderation"], lifespan=_keeping_the_copy_whole)
+router = APIRouter(prefix="/api/v1/admin", tags=["Moderation"], lifespan=keeping_the_copy_whole)
 
 
 async def _body(request: Request) -> bytes:
     return await request.body()
+
+
+def _tag_call(method: str, path: str, action: Action, description: str) -> None:
+    """Adds a call that makes one decision about a tag. All but those that lift one take a note."""
+
+    def make(backend: Backed, tag: Tag, body: shapes.Note | None = None) -> shapes.Outcome:
+        return _decide(backend, action, tag, body)
+
+    def lift(backend: Backed, tag: Tag) -> shapes.Outcome:
+        return _decide(backend, action, tag)
+
+    endpoint = lift if action in LIFTS else make
+    router.add_api_route(path, endpoint, methods=[method], name=action, description=description)
 
 
 @router.get("/blocks", response_model=shapes.Blocks, responses={200: {"content": CSV}})
@@ -86,16 +64,18 @@ def import_blocks(backend: Backed, body: Annotated[bytes, Depends(_body)]) -> sh
     return shapes.Imported(read=len(blocks), added=len(_record(backend, blocks)))
 
 
-@router.put("/blocks/{tag:path}")
-def block(backend: Backed, tag: Tag, body: shapes.Note | None = None) -> shapes.Outcome:
-    """Shows a tag, and its aliases, nowhere. It need not have been used yet."""
-    return _decide(backend, "block", tag, body)
-
-
-@router.delete("/blocks/{tag:path}")
-def unblock(backend: Backed, tag: Tag) -> shapes.Outcome:
-    """Lifts a block. The tag was counted all along, so it comes back whole."""
-    return _decide(backend, "unblock", tag)
+_tag_call(
+    "PUT",
+    "/blocks/{tag:path}",
+    "block",
+    "Shows a tag, and its aliases, nowhere. It need not have been used yet.",
+)
+_tag_call(
+    "DELETE",
+    "/blocks/{tag:path}",
+    "unblock",
+    "Lifts a block. The tag was counted all along, so it comes back whole.",
+)
 
 
 @router.get("/bans")
@@ -135,10 +115,7 @@ def alias(backend: Backed, tag: Tag, body: shapes.Target) -> shapes.Outcome:
     return _decide(backend, "alias", tag, body, body.target)
 
 
-@router.delete("/aliases/{tag:path}")
-def unalias(backend: Backed, tag: Tag) -> shapes.Outcome:
-    """Counts a tag as itself again."""
-    return _decide(backend, "unalias", tag)
+_tag_call("DELETE", "/aliases/{tag:path}", "unalias", "Counts a tag as itself again.")
 
 
 @router.get("/review")
@@ -168,22 +145,14 @@ def review(
     )
 
 
-@router.post("/review/{tag:path}/approve")
-def approve(backend: Backed, tag: Tag, body: shapes.Note | None = None) -> shapes.Outcome:
-    """Lets a tag trend, and holds it no more."""
-    return _decide(backend, "approve", tag, body)
-
-
-@router.post("/review/{tag:path}/reject")
-def reject(backend: Backed, tag: Tag, body: shapes.Note | None = None) -> shapes.Outcome:
-    """Keeps a tag out of trends and suggestions. `sort=count` and the reports still show it."""
-    return _decide(backend, "reject", tag, body)
-
-
-@router.delete("/review/{tag:path}")
-def reopen(backend: Backed, tag: Tag) -> shapes.Outcome:
-    """Takes back an approval or a rejection."""
-    return _decide(backend, "reopen", tag)
+_tag_call("POST", "/review/{tag:path}/approve", "approve", "Lets a tag trend, and holds it no more.")
+_tag_call(
+    "POST",
+    "/review/{tag:path}/reject",
+    "reject",
+    "Keeps a tag out of trends and suggestions. `sort=count` and the reports still show it.",
+)
+_tag_call("DELETE", "/review/{tag:path}", "reopen", "Takes back an approval or a rejection.")
 
 
 def _decide(
