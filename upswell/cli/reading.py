@@ -1,6 +1,7 @@
 """What `top` and `ingest` share: options that describe files, the progress bar, and the count of bad rows."""
 
 import codecs
+import ctypes
 import re
 import signal
 import sys
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 # Controls, and the marks that reorder a line, would let a file's text act on the terminal.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 BAR_BYTES = 20 << 20
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def printable(text: str) -> str:
@@ -76,6 +78,7 @@ def reading(
 
     # Polars makes a read resume after Ctrl-C, which would leave the command waiting on a quiet pipe.
     signal.siginterrupt(signal.SIGINT, True)
+    _keep_freed_memory()
     reader = Reader(files, ReadOptions(**options), warn, verbose)
     shown = sys.stderr.isatty() and (reader.size is None or reader.size > BAR_BYTES or verb == "Sending")
     batches = _with_bar(verb, reader) if shown else (batch for batch in reader)
@@ -92,6 +95,13 @@ def reading(
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each block's memory back, and fresh pages cost a tenth of the run."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TRIM_THRESHOLD, 256 << 20)
 
 
 def _with_bar(verb: str, reader: "Reader") -> Generator["Batch", None, None]:

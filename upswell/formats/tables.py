@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from upswell.core.decoding import FIELDS, Faults, Fields
 from upswell.core.limits import MAX_EVENT_BYTES
-from upswell.core.strings import TEXT, as_arrow, nulls
+from upswell.core.strings import TEXT, as_arrow, layout, nulls, rows_holding
 from upswell.core.times import EARLIEST_MILLISECONDS
 from upswell.formats.columns import require_columns
 from upswell.formats.dates import Dates
@@ -18,8 +18,6 @@ from upswell.formats.rows import PendingRows, ReadOptions, Rows
 
 # How databases, R, pandas and spreadsheets write an empty cell. NA is also a region's name.
 BLANKS = ["", "NULL", "null", "None", "NaN", "nan", "NaT", "\\N", "N/A", "n/a", "#N/A", "<NA>", "-"]
-# Most cells need no cleaning, and finding those that might is the cheaper step.
-UNTIDY = rf"^(?:[\s='].*|[01],.*|.*(?:\s|\.0+)|.*[^ -~].*|NA|{'|'.join(map(pl.escape_regex, BLANKS))})$"
 PRIVATE = ["unlisted", "private", "direct", "followers", "limited", "local"]
 TAG_IN_CELL = r"""[^\s,;|，、\[\]{}()'"‘’“”#＃]+"""
 NAMED_TAG = r"""['"](?:text|tag|name)['"]\s*:\s*u?['"]([^'"]*)['"]"""
@@ -88,6 +86,10 @@ class Table:
         return Rows(fields, places, unit, lambda: _joined(cells), skipped=size - len(cells), notes=notes)
 
 
+# By a cell's first byte.
+_LONGEST_UNTIDY = np.zeros(256, np.int64)
+_LONGEST_UNTIDY[[ord(blank[0]) for blank in BLANKS if blank]] = max(map(len, BLANKS))
+_LONGEST_UNTIDY[list(b" ='")] = MAX_EVENT_BYTES
 _WITH_CLOCK = (
     pl.when(~pl.col("timestamp").str.contains(":") & pl.col("clock").str.contains("^[0-9]{1,2}:"))
     .then(pl.format("{} {}", "timestamp", "clock"))
@@ -98,7 +100,9 @@ _WITH_CLOCK = (
 def _cleaned(field: str, cells: pl.Series) -> pl.Series:
     if cells.dtype == pl.List and field != "hashtags":
         cells = cells.list.join(" ")
-    if cells.dtype != pl.String or field == "text" or not len(rows := cells.str.contains(UNTIDY).arg_true()):
+    if field == "userWeight":
+        cells = cells.str.replace(",", ".", literal=True)
+    if cells.dtype != pl.String or field == "text" or not len(rows := _untidy(cells)):
         return cells.alias(field)
     cell = pl.first()
     if field in ("timestamp", "lang", "userWeight", "userId"):
@@ -107,10 +111,23 @@ def _cleaned(field: str, cells: pl.Series) -> pl.Series:
     if field in ("postId", "userId"):
         # A column with gaps turns whole numbers into floats, and ="…" or ' keeps a spreadsheet from rounding.
         cell = cell.str.replace(r"""^(?:([0-9]{1,15})\.0+|="(.*)"|'([0-9]+))$""", "$1$2$3")
-    elif field == "userWeight":
-        cell = cell.str.replace(",", ".", literal=True)
     cell = pl.when(~cell.is_in(BLANKS if field == "region" else [*BLANKS, "NA"])).then(cell)
     return cells.alias(field).scatter(rows, cells.gather(rows).to_frame().select(cell).to_series())
+
+
+def _untidy(cells: pl.Series) -> np.ndarray:
+    """The rows that cleaning might change. Most need none, and their bytes tell that quickly."""
+    offsets, data = layout(as_arrow(cells))
+    if not len(data):
+        return np.arange(len(cells))
+    lengths = np.diff(offsets)
+    first, last = data.take(offsets[:-1], mode="clip"), data.take(offsets[1:] - 1, mode="clip")
+    marked = (lengths <= _LONGEST_UNTIDY.take(first)) | (last == ord(" "))
+    if (zero := last == ord("0")).any() and (data == ord(".")).any():
+        marked |= zero
+    if data.min() < ord(" ") or data.max() > ord("~"):
+        marked[rows_holding(offsets, (data < ord(" ")) | (data > ord("~")))] = True
+    return np.flatnonzero(marked)
 
 
 def _are_public_posts(table: pl.DataFrame) -> pl.Series:
@@ -142,6 +159,9 @@ def _written(times: pl.Series) -> pl.Series:
 
 def _split_tags(cells: pl.Series) -> pl.Series:
     """`#a #b`, `a,b`, `['a', 'b']` and `[{"tag": "a"}, {"tag": "b"}]` are all a and b."""
+    for separator in " ,":  # a plain split takes a third of the time
+        if cells.str.contains(rf"^#?\w+(?:{separator}#?\w+)*$").all():
+            return cells.str.split(separator)
     if not cells.str.contains(r"""[\\({]|u['"]""").any():
         return cells.str.extract_all(TAG_IN_CELL)
     if len(rows := cells.str.contains(r"\\[uxU]").arg_true()):
