@@ -43,6 +43,7 @@ class Table:
     order: str  # each file states its lowest and highest value of this column
     partitions: tuple[str, ...] = ()
     properties: tuple[tuple[str, str], ...] = ()
+    compressed: bool = True
 
     @property
     def schema(self) -> pa.Schema:
@@ -169,7 +170,9 @@ class Lake:
         name = f"{uuid.uuid4().hex}.parquet"
         stored = rows.select(table.to_disk(column, pl.col(column)) for column in table.columns)
         with system.open_output_stream(f"{root}/{table.name}/{name}", compression=None) as stream:
-            stored.write_parquet(stream, compression="snappy", row_group_size=ROW_GROUP)
+            stored.write_parquet(
+                stream, compression="snappy" if table.compressed else "uncompressed", row_group_size=ROW_GROUP
+            )
             size = stream.tell()
         order = rows[table.order].to_numpy()
         return [DataFile(name, rows.height, size, int(order.min()), int(order.max()))]
