@@ -61,9 +61,10 @@ def merged_list(views: Views, scope: str, window: Window, published: Published |
         stale = stale or merged.missing or latest.refused
         candidates = merge_aliases(merged.candidates, current.rules)
         rules = _with_lookalikes(current.rules, candidates, scope.startswith(SEARCH))
-        settings, taken_back = views.settings, current.state.taken_back if current.state else {}
+        settings, state = views.settings, current.state
+        taken_back = (state.taken_back, state.taken_back_posts) if state else ({}, {})
         span = Span(window, merged.start, merged.computed_at, merged.exact_until)
-        policy = Policy(rules, settings.min_authors, settings.review_all, taken_back)
+        policy = Policy(rules, settings.min_authors, settings.review_all, *taken_back)
         board = Board(candidates, span, baseline, policy)
         return MergedList(merged, baseline, latest.refused, candidates, span, board, stale)
 

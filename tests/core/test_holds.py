@@ -98,6 +98,22 @@ def test_a_tag_that_was_taken_back_stays_off_until_its_posts_age_out():
     assert listed(scene.span.start - 1) == listed(NOW - 1, exact_until=NOW) == ["smear", "news"]
 
 
+def test_a_few_deleted_posts_do_not_hide_the_story_that_follows():
+    scene = board(posts("quake", 200))
+
+    def listed(gone):
+        policy = Policy(taken_back={tag_hash("quake"): NOW}, taken_back_posts={tag_hash("quake"): gone})
+        return names(replace(scene, policy=policy))
+
+    assert [listed(gone) for gone in (1, 100, 101)] == [["quake"], ["quake"], []]
+
+
+def test_approving_an_alias_approves_the_tag_that_it_counts_as():
+    decisions = Decision(action="alias", subject="á", target="a"), Decision(action="approve", subject="á")
+    scene = replace(board(FARM, PEOPLE), policy=Policy(Rules.from_decisions(decisions)))
+    assert "a" in names(scene)
+
+
 def test_deleted_posts_leave_the_lists_and_the_baselines():
     smear = steady("smear", 20, days=3)
     deletes = smear.select("postId", "timestamp").with_columns(kind=pl.lit("delete"))

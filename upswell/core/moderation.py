@@ -51,7 +51,7 @@ class Rules(msgspec.Struct, frozen=True):
             banned=array("Q", sorted(hashes("ban"))),
             aliases=aliases,
             alias_names=dict(zip(targets, ends.values(), strict=True)),
-            approved=frozenset(hashes("approve")),
+            approved=with_aliases(hashes("approve")),
             rejected=with_aliases(hashes("reject")),
         )
 

@@ -1,5 +1,6 @@
 """From one window's candidates to the lists that users see."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,7 +24,8 @@ class Policy:
     rules: Rules = field(default_factory=Rules)
     min_authors: int = 5
     review_all: bool = False
-    taken_back: Mapping[int, int] = field(default_factory=dict)  # as in `BatchState`
+    taken_back: Mapping[int, int] = field(default_factory=dict)  # as in `BatchState`, like the next
+    taken_back_posts: Mapping[int, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -123,10 +125,13 @@ class Board:
 
     @cached_property
     def removed(self) -> np.ndarray:
-        """Blocked tags, and those whose live counts still hold posts that were taken back."""
-        live_from = max(self.span.start, self.span.exact_until or 0)
-        tainted = {tag for tag, last in self.policy.taken_back.items() if last >= live_from}
-        return self._among(self.policy.rules.blocked) | self._among(tainted)
+        """Blocked tags, and those whose live counts may still be mostly of posts that were taken back."""
+        live_from, policy = max(self.span.start, self.span.exact_until or 0), self.policy
+        tainted = self._among({tag for tag, last in policy.taken_back.items() if last >= live_from})
+        for row in np.flatnonzero(tainted).tolist():
+            posts = policy.taken_back_posts.get(int(self.candidates.tags[row]), math.inf)
+            tainted[row] = self.candidates.low[row] < 2 * posts
+        return self._among(policy.rules.blocked) | tainted
 
     @cached_property
     def _holds(self) -> dict[int, list[str]]:
