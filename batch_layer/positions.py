@@ -47,6 +47,11 @@ class Archived:
         newest = self.starts.filter(pl.col("noted") == pl.col("noted").max().over("topic"))["log"].unique()
         return min((at.time for log in newest for at in self.positions(log).values()), default=0)
 
+    def last_positions(self, topic: str) -> dict[int, Position]:
+        """In the topic's newest log, whether or not Kafka still has that."""
+        logs = self.starts.filter(topic=topic)["log"]
+        return self.positions(logs[-1]) if len(logs) else {}
+
     def gaps(self) -> list[tuple[int, int]]:
         return sorted(set(self.starts.select("gap_start", "gap_end").drop_nulls().iter_rows()))
 
@@ -61,6 +66,15 @@ def topic_ids(settings: Settings) -> dict[str, str]:
     except KafkaException as error:
         raise Unavailable(f"Kafka at {settings.kafka_servers} failed: {error.args[0].str()}") from None
     return {name: f"{found.get_most_significant_bits() % 2**64:016x}" for name, found in ids.items()}
+
+
+def archive_only_until(settings: Settings) -> int:
+    """Receipt of the last event that was archived from a topic that is gone, so that no replay has it."""
+    topic = settings.kafka_topic
+    files = Archived(Lake(settings)).files.filter(topic=topic)
+    return max(
+        files.filter(~pl.col("log").str.starts_with(topic_ids(settings)[topic]))["high_received"], default=0
+    )
 
 
 def next_message(settings: Settings, topic: str, partition: int, offset: int) -> tuple[int, int] | None:
@@ -84,10 +98,14 @@ def resume(settings: Settings, lake: Lake, topic: str, topic_id: str) -> tuple[s
     if log is None or rewound:
         log = f"{topic_id}-{now}"
 
+    # What a topic that is gone had received after its last archived message can't be known.
+    before = archived.last_positions(topic) if not known and topic == settings.kafka_topic else {}
+    lost_since = min((at.time for at in before.values()), default=None)
+
     offsets, starts = {}, []
     for number, (low, high) in held.items():
         at = known.get(number)
-        gap: tuple[int | None, int | None] = (None, None)
+        gap = (None, None) if lost_since is None else (lost_since, now)
         offsets[number] = max(at.offset, low) if at else low
         if at and number in rewound:
             offsets[number] = _first_after(settings, topic, number, at.time, high)

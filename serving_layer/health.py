@@ -8,6 +8,7 @@ from serving_layer.schemas import BatchStatus, Status, StreamStatus
 from upswell.clock import now
 from upswell.core.views import BatchState, Heartbeat
 from upswell.core.windows import HOUR, ONE_DAY, SECOND, iso
+from upswell.storage.gaps import worth_alerting
 
 # Batch may run as seldom as daily: the speed layer holds the 24h window until then.
 BATCH_OVERDUE = 26 * HOUR
@@ -40,6 +41,8 @@ def _problems(published: Published, kafka_up: bool) -> Iterator[str]:
         yield "The speed layer is more than a minute behind."
     if beat and any(end > ONE_DAY.start(now()) for _, end in beat.gaps):
         yield "Kafka dropped messages of the last 24 hours before the speed layer had read them."
+    if state and worth_alerting(state.gaps):
+        yield "Kafka dropped messages before they were archived, so exact counts lack them."
     if beat and beat.refused_scope_count:
         yield "There are more regions and languages than the max_scopes setting allows."
     if state and now() - state.finished_at > BATCH_OVERDUE:
@@ -69,4 +72,5 @@ def _batch(state: BatchState) -> BatchStatus:
         first_post_at=None if state.first_post_at is None else iso(state.first_post_at),
         messages=state.messages,
         live_error=state.live_error,
+        gaps=[(iso(start), iso(end)) for start, end in state.gaps],
     )

@@ -42,7 +42,11 @@ CONSUMER: dict[str, str | int] = {
 
 
 class LiveQuery:
-    def __init__(self, spark: SparkSession, settings: Settings, store: Store, generation: str) -> None:
+    def __init__(
+        self, spark: SparkSession, settings: Settings, store: Store, generation: str, missing_until: int
+    ) -> None:
+        """Up to `missing_until`, posts were received that this Kafka never had."""
+        self._missing_until = missing_until
         self.generation = generation
         self._spark, self._settings, self._store = spark.newSession(), settings, store
         for name, value in SQL.items():
@@ -147,7 +151,8 @@ class LiveQuery:
             or not (replacing or published == last),
             heads=progress.heads,
         )
-        beat = last or Heartbeat(self.generation, 0, 0, progress.since, None, [], 0, 0, 0, 0, 0, 0, 0, [], 0)
+        missing = [(progress.since, self._missing_until)] if self._missing_until > progress.since else []
+        beat = last or Heartbeat(self.generation, 0, 0, progress.since, gaps=missing)
         moved = (floor(round_.now, MINUTE), round_.cutoff) != (floor(beat.computed_at, MINUTE), beat.cutoff)
         heads, read_until = progress.heads, beat.read_until
         if messages is not None or moved or round_.republish:

@@ -16,6 +16,7 @@ from upswell.core.errors import Unavailable, UpswellError
 from upswell.jvm.spark import spark_session
 from upswell.settings import Settings
 from upswell.storage.cassandra import Store
+from upswell.storage.moderation import catch_up
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 3
@@ -44,7 +45,12 @@ def stream_session(settings: Settings) -> SparkSession:
     return spark_session(settings, "stream", **SPARK)
 
 
-def keep_live(spark: SparkSession, read_settings: Callable[[], Settings], stop: threading.Event) -> None:
+def keep_live(
+    spark: SparkSession,
+    read_settings: Callable[[], Settings],
+    stop: threading.Event,
+    missing_until: Callable[[Settings], int] = lambda _: 0,
+) -> None:
     """Returns when told to stop. Settings are read anew for each generation, so a rebuild follows them."""
     settings = read_settings()
     while not stop.is_set():
@@ -52,7 +58,9 @@ def keep_live(spark: SparkSession, read_settings: Callable[[], Settings], stop: 
         try:
             generation = checkpoint.current() or checkpoint.start_generation()
             with ExitStack() as stack:
-                query = LiveQuery(spark, settings, stack.enter_context(Store(settings)), generation)
+                store = stack.enter_context(Store(settings))
+                catch_up(settings, store)  # or a Cassandra that came back empty would lift every ban
+                query = LiveQuery(spark, settings, store, generation, missing_until(settings))
                 stack.callback(query.stop)
                 log.info("Counting live, in generation %s", generation)
                 while not stop.wait(0.25) and checkpoint.current() == generation:
@@ -96,6 +104,7 @@ def _wait_out(spark: SparkSession, what: str, error: Exception, stop: threading.
 
 
 def _cause(error: Exception) -> str:
-    """Spark's errors carry whole stack traces, which its own log has too."""
-    lines = [line for line in str(error).splitlines() if line.strip() and not line[0].isspace()]
+    """Spark's errors carry whole stack traces and the query's plan, which its own log has too."""
+    text = str(error).partition("=== Streaming Query ===")[0]
+    lines = [line for line in text.splitlines() if line.strip() and not line[0].isspace()]
     return (lines[-1] if lines else repr(error))[:500]

@@ -10,7 +10,7 @@ from confluent_kafka.admin import AdminClient
 from deltalake import write_deltalake
 
 from batch_layer import archive
-from batch_layer.positions import Archived, resume, topic_ids
+from batch_layer.positions import Archived, archive_only_until, resume, topic_ids
 from batch_layer.tables import MESSAGES
 from tests.batch_layer.harness import now, post
 from tests.support import wait_for
@@ -71,7 +71,8 @@ def test_a_new_topic_transactions_and_retention(site):
     site.batch()
     site.stop_archive()
     topic, config = site.settings.kafka_topic, kafka.client_config(site.settings)
-    admin = AdminClient(config)
+    assert archive_only_until(site.settings) == 0
+    admin, deleted_at = AdminClient(config), now()
     admin.delete_topics([topic])[topic].result()
     wait_for(lambda: topic not in admin.list_topics(timeout=10).topics)
     site.start_archive()
@@ -90,6 +91,8 @@ def test_a_new_topic_transactions_and_retention(site):
         end()
     site.batch()
     assert (archived_ids(site), site.state.messages["counted"]) == (list(range(14)), 14)
+    ((start, end),) = site.state.gaps
+    assert start <= archive_only_until(site.settings) <= deleted_at <= end
 
     site.change(retention_days=1)
     archive.expire_messages(site.spark, site.settings, now())

@@ -12,6 +12,8 @@ from tests.support import wait_for
 from tests.support.api import ADMIN, INGEST, Cable, Stream, now, serving
 from upswell.core.errors import UpswellError
 from upswell.core.views import BatchState
+from upswell.core.windows import DAY, iso
+from upswell.local.status import platform_status
 from upswell.settings import Settings
 from upswell.storage.cassandra import Store
 from upswell.storage.shelves import BATCH_STATE
@@ -71,6 +73,17 @@ def test_while_the_servers_are_away(settings):
             stream.publish({})
             wait_for(lambda: listed("b") == (False, ["Unread"]))
     cable.close()
+
+
+def test_a_gap_in_the_archive_is_listed_for_good_and_a_problem_for_a_month(settings):
+    def status_with(gap):
+        store.put(BATCH_STATE, BatchState(1, 0, now(), gaps=[gap]))
+        wait_for(lambda: (api.get("/api/v1/status").json()["batch"] or {}).get("gaps") == [[*map(iso, gap)]])
+        return " ".join(api.get("/api/v1/status").json()["problems"] + platform_status(settings)["problems"])
+
+    with Store(settings, timeout=60) as store, serving(settings) as api:
+        assert status_with((now() - 9 * DAY, now() - 8 * DAY)).count("Kafka dropped") == 2
+        assert "Kafka dropped" not in status_with((now() - 40 * DAY, now() - 31 * DAY))
 
 
 def test_several_workers_agree_and_their_metrics_add_up(settings):

@@ -33,10 +33,10 @@ class Live:
         self.checkpoint = Checkpoint(settings)
 
     @contextmanager
-    def running(self):
+    def running(self, missing_until=0):
         stop = threading.Event()
         with ThreadPoolExecutor(1) as pool:
-            job = pool.submit(keep_live, self.spark, lambda: self.settings, stop)
+            job = pool.submit(keep_live, self.spark, lambda: self.settings, stop, lambda _: missing_until)
             try:
                 yield
             finally:
@@ -127,6 +127,13 @@ def test_counts_outlast_restarts_rebuilds_and_lost_data(live):
     with live.running():
         live.shows(a=7, b=1, c=1)
         wait_for(lambda: live.merged().missing, 30)
+
+
+def test_after_kafka_was_replaced_the_first_lists_are_marked_as_lacking_posts(spark, make_settings):
+    settings = make_settings(refresh_seconds=0.3)
+    kafka.ensure_topics(settings)
+    with Store(settings) as store, (live := Live(spark, settings, store)).running(int(time.time() * 1000)):
+        assert wait_for(live.merged, 180).missing
 
 
 def test_state_that_settings_cannot_follow_names_the_rebuild(tmp_path):

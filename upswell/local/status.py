@@ -7,9 +7,11 @@ from upswell.core.errors import Unavailable
 from upswell.core.views import BatchState, Heartbeat
 from upswell.core.windows import HOUR, MINUTE, SECOND, iso
 from upswell.jvm.logs import last_words, log_path
+from upswell.local.disks import full_disks
 from upswell.local.home import Entry, Record, launcher_pid, read_record, running_children
 from upswell.settings import Settings
 from upswell.storage.cassandra import Store
+from upswell.storage.gaps import worth_alerting
 from upswell.storage.shelves import BATCH_STATE, HEARTBEAT
 
 SERVICES = ("kafka", "cassandra", "stream", "api")
@@ -20,7 +22,7 @@ def platform_status(settings: Settings) -> dict[str, Any]:
     record, launcher = read_record(home), launcher_pid(home)
     alive = running_children(home, record)
     services = _services(settings, record, alive, supervised=launcher is not None)
-    problems = []
+    problems = full_disks(settings)
     if launcher:
         unready = ((name, one["state"]) for name, one in services.items())
         problems += [f"{name} is {state}." for name, state in unready if state not in ("running", "outside")]
@@ -35,7 +37,7 @@ def platform_status(settings: Settings) -> dict[str, Any]:
         except Unavailable as error:
             problems.append(str(error))
     progress = _progress(heartbeat, batch)
-    problems += _shortfalls(heartbeat, batch, progress["gaps"])
+    problems += _shortfalls(heartbeat, batch)
     if record.last_batch.failed_at > (batch.finished_at if batch else 0):
         problems.append(f"The last batch run failed: {last_words(log_path(home, 'batch'))}")
     live = heartbeat is not None and now() - heartbeat.computed_at < MINUTE
@@ -69,7 +71,6 @@ def _services(settings: Settings, record: Record, alive: dict[str, int], supervi
 
 
 def _progress(heartbeat: Heartbeat | None, batch: BatchState | None) -> dict[str, Any]:
-    gaps = {*(heartbeat.gaps if heartbeat else ()), *(batch.gaps if batch else ())}
     # The stream counts sooner, but from zero again when its state is rebuilt.
     set_aside = max(
         heartbeat.set_aside if heartbeat else 0, batch.messages.get("set_aside", 0) if batch else 0
@@ -80,15 +81,22 @@ def _progress(heartbeat: Heartbeat | None, batch: BatchState | None) -> dict[str
         "messages": heartbeat.messages if heartbeat else 0,
         "setAside": set_aside,
         "cutoff": iso(batch.cutoff) if batch else None,
-        "gaps": [{"from": iso(start), "to": iso(end)} for start, end in sorted(gaps)],
+        "gaps": [{"from": iso(start), "to": iso(end)} for start, end in _gaps(heartbeat, batch)],
         "scopes": heartbeat.scopes if heartbeat else 0,
         "refusedScopes": heartbeat.refused_scope_count if heartbeat else 0,
         "refusedScopeExamples": heartbeat.refused_scopes if heartbeat else [],
     }
 
 
-def _shortfalls(heartbeat: Heartbeat | None, batch: BatchState | None, gaps: list[dict]) -> list[str]:
-    found = [f"Kafka dropped unread messages received from {gap['from']} to {gap['to']}." for gap in gaps]
+def _gaps(heartbeat: Heartbeat | None, batch: BatchState | None) -> list[tuple[int, int]]:
+    return sorted({*(heartbeat.gaps if heartbeat else ()), *(batch.gaps if batch else ())})
+
+
+def _shortfalls(heartbeat: Heartbeat | None, batch: BatchState | None) -> list[str]:
+    found = [
+        f"Kafka dropped unread messages received from {iso(start)} to {iso(end)}."
+        for start, end in worth_alerting(_gaps(heartbeat, batch))
+    ]
     if heartbeat and now() - heartbeat.read_until > MINUTE:
         found.append(f"The live lists are stale: the stream has read up to {iso(heartbeat.read_until)}.")
     if heartbeat and heartbeat.refused_scope_count:

@@ -1,0 +1,21 @@
+"""The room that is left where an installation writes."""
+
+import shutil
+from pathlib import Path
+
+from upswell.settings import Settings
+
+# Cassandra stops writing its tables at 50 MB, and a new commit log takes 32 more.
+LEAST_FREE = 100 * 2**20
+
+
+def full_disks(settings: Settings) -> list[str]:
+    """A sentence for each disk that has too little room."""
+    home, data = settings.home, settings.data.removeprefix("file://")
+    folders = [home, home / "kafka", home / "cassandra", *([] if "://" in data else [Path(data)])]
+    disks = {folder.stat().st_dev: folder for folder in reversed(folders) if folder.exists()}
+    return [
+        f"The disk that holds {folder} is full: {free // 2**20} MB are free."
+        for folder in disks.values()
+        if (free := shutil.disk_usage(folder).free) < LEAST_FREE
+    ]
