@@ -72,3 +72,9 @@ def test_a_failed_run_is_tried_again_ever_more_slowly():
 
 def test_lost_views_are_published_again():
     assert starts(60, last=LastRun(NOON + MINUTE, published=True)) == [0]
+
+
+def test_so_are_those_that_another_run_had_published():
+    schedule = Schedule(LastRun(), NOON, hourly=False)
+    assert schedule.due(NOON, Backlog(), published=True) is None
+    assert schedule.due(NOON + SECOND, Backlog(), published=False) == "its views are missing"

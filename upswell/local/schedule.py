@@ -39,6 +39,7 @@ class Schedule:
     def due(self, now: int, backlog: Backlog, published: bool, empty: bool = False) -> str | None:
         """The reason for a run, if one should start now. Call it every second or so."""
         last = self.last
+        last.published |= published  # also by a run of the user's or of Airflow's
         if backlog != self._seen:
             self._seen, self._changed_at = backlog, now
         late, moderated = backlog.received > last.started_at, backlog.rules != last.rules
