@@ -1,4 +1,6 @@
+import shutil
 import socket
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -22,8 +24,18 @@ def run(*arguments):
     return CliRunner().invoke(upswell, arguments)
 
 
+def test_status_names_a_full_disk_once_even_when_nothing_runs(home, monkeypatch):
+    (home / "data").mkdir()
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2**30))
+    assert "is full" not in run("status").output
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=3 * 2**20))
+    assert run("status").output.splitlines()[1:] == [
+        f"Problem: The disk that holds {home} is full: 3 MB are free."
+    ]
+
+
 def test_tokens_are_private_and_outlast_the_addresses(home):
-    assert isinstance(run("token", "ingest").exception, Unavailable)
+    assert all(isinstance(run("token", name).exception, Unavailable) for name in ("ingest", "airflow"))
     write_local_settings(home, kafka_servers="127.0.0.1:20001")
     tokens = [run("token", name).output for name in ("ingest", "admin")]
     assert load_settings().kafka_servers == "127.0.0.1:20001"

@@ -5,6 +5,8 @@ from typing import IO, TYPE_CHECKING
 
 import click
 
+from upswell.cli.reading import printable
+
 if TYPE_CHECKING:
     from upswell.core.decisions import Action, Decision
 
@@ -118,7 +120,7 @@ def list_decisions(what: str, as_json: bool) -> None:
         }
         for one in _standing(what)
     ]
-    lines = ["  ".join(filter(None, row.values())) for row in rows] or [f"No {what}."]
+    lines = [printable("  ".join(filter(None, row.values()))) for row in rows] or [f"No {what}."]
     click.echo(json.dumps(rows, ensure_ascii=False) if as_json else "\n".join(lines))
 
 
@@ -144,7 +146,8 @@ def queue(region: str | None, lang: str | None, as_json: bool) -> None:
     for held in [] if as_json else found.held:
         name = f"#{held.hashtag}" if held.kind == "post" else f'search "{held.hashtag}"'
         where = f"{held.lang or held.region}, {held.window}"
-        click.echo(f"{name}: {held.count:,} uses by {held.authors:,} authors ({where})\n  {held.reason}")
+        click.echo(printable(f"{name}: {held.count:,} uses by {held.authors:,} authors ({where})"))
+        click.echo(printable(f"  {held.reason}"))
     if not (as_json or found.held):
         click.echo("Nothing waits for review.")
     if found.scopes_left_out:

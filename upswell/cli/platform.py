@@ -91,8 +91,12 @@ def token(name: str) -> None:
 
     settings = load_settings()
     if name == "airflow":
-        from upswell.local.airflow import airflow_password
+        from upswell.local.airflow import airflow_password, has_password
 
+        if not has_password(settings.home):
+            raise Unavailable(
+                f"Airflow has not run in {settings.home} yet. `upswell up --airflow` starts it."
+            )
         click.echo(airflow_password(settings.home))
     elif secret := getattr(settings, f"{name}_token").get_secret_value():
         click.echo(secret)

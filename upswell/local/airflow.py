@@ -21,6 +21,7 @@ from upswell.local.processes import Service
 from upswell.local.services import fetch_page
 from upswell.settings import Settings
 
+PASSWORDS = "passwords.json"
 USER = "admin"
 PACKAGE = Path(__file__).parent.parent
 # The wheel carries the folder inside the package, and a checkout beside it.
@@ -43,9 +44,13 @@ def airflow_services(settings: Settings, port: int) -> list[Service]:
     ]
 
 
+def has_password(home: Path) -> bool:
+    return (home / "airflow" / PASSWORDS).exists()
+
+
 def airflow_password(home: Path) -> str:
     """Of `USER`; generated at the first call."""
-    file = _folder(home) / "passwords.json"
+    file = _folder(home) / PASSWORDS
     if not file.exists():
         file.touch(0o600)
         file.write_text(json.dumps({USER: secrets.token_urlsafe(18)}))
@@ -117,7 +122,7 @@ def _configuration(settings: Settings, port: int) -> dict[str, str]:
         "core.auth_manager": "airflow.api_fastapi.auth.managers.simple.simple_auth_manager.SimpleAuthManager",
         "core.simple_auth_manager_all_admins": False,
         "core.simple_auth_manager_users": f"{USER}:admin",
-        "core.simple_auth_manager_passwords_file": folder / "passwords.json",
+        "core.simple_auth_manager_passwords_file": folder / PASSWORDS,
         "core.dags_folder": DAGS,
         "core.default_timezone": settings.report_zone,  # of the dates given to a backfill
         "core.load_examples": False,
