@@ -1,4 +1,4 @@
-"""What the drill does to the installation that it started."""
+"""What the drill does to the installation that it started. Each fault ends when its cause is gone."""
 
 import os
 import random
@@ -6,103 +6,180 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 
 import psutil
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
+from batch_layer.catching_up import Held, wait_for_archive
+from batch_layer.ledger import load_ledger
+from benchmarks.drill.disk import filled
+from benchmarks.drill.traffic import PATIENCE, Traffic
+from speed_layer.checkpoint import Checkpoint
+from tests.support import wait_for
 from tests.support.platform import Platform
-from upswell.local.home import read_record
-from upswell.local.processes import kill_group
+from upswell.clock import now
+from upswell.local.home import read_record, running_children
+from upswell.local.processes import is_running, kill_group
+from upswell.storage.cassandra import Store
+from upswell.storage.delta import Lake
 from upswell.storage.kafka import client_config, watermarks
+from upswell.storage.shelves import BATCH_STATE
 
 
-def pid_of(platform: Platform, name: str) -> int:
-    status = platform.status()
-    return (status["launcher"] if name == "launcher" else status["services"][name])["pid"]
+@dataclass(frozen=True)
+class Scene:
+    platform: Platform
+    traffic: Traffic
+    chance: random.Random
+
+    def children(self) -> dict[str, int]:
+        return running_children(self.platform.home, read_record(self.platform.home))
+
+    def process(self, name: str) -> psutil.Process:
+        pid = read_record(self.platform.home).pid if name == "launcher" else self.children().get(name)
+        assert is_running(pid, self.platform.home), f"{name} is not running"
+        return psutil.Process(pid)
+
+    def start(self, *arguments: str) -> subprocess.Popen:
+        command, quiet = self.platform.command(*arguments), subprocess.DEVNULL
+        return subprocess.Popen(
+            command, env=self.platform.env, stdout=quiet, stderr=quiet, start_new_session=True
+        )
+
+    def await_end(self, *pids: int) -> None:
+        wait_for(lambda: not any(is_running(pid, self.platform.home) for pid in pids), PATIENCE)
 
 
-@contextmanager
-def paused(pid: int) -> Iterator[None]:
-    """With its children."""
-    family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
-    _signal(family, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        _signal(family, signal.SIGCONT)
+def kill(name: str, scene: Scene) -> None:
+    victim = scene.process(name)
+    victim.kill()
+    scene.await_end(victim.pid)
 
 
-def kill(name: str, platform: Platform, _: random.Random) -> None:
-    os.kill(pid_of(platform, name), signal.SIGKILL)
-    if name == "launcher":
-        time.sleep(1)
-        platform.run("up", "--detach")
+def kill_launcher(scene: Scene) -> None:
+    orphans = scene.children().values()
+    kill("launcher", scene)
+    problems = scene.platform.status()["problems"]
+    assert any("launcher has died" in problem for problem in problems), f"status says {problems}"
+    scene.start("up", "--detach")
+    scene.await_end(*orphans)
 
 
-def pause(name: str, platform: Platform, chance: random.Random) -> None:
-    with paused(pid_of(platform, name)):
-        time.sleep(chance.uniform(5, 45))
+def kill_stream(scene: Scene) -> None:
+    """After Spark has planned a micro-batch, and before the round that counts it is committed."""
+    stream, checkpoint = scene.process("stream"), Checkpoint(scene.platform.settings)
+    generation = checkpoint.current() or ""
+
+    def in_mid_batch() -> bool:
+        progress = checkpoint.progress(generation)
+        offsets = scene.platform.home / "data" / "stream" / generation / "spark" / "offsets"
+        return progress is not None and (offsets / str(progress.batch + 1)).exists()
+
+    def killed() -> bool:
+        wait_for(in_mid_batch, PATIENCE, every=0.05)
+        time.sleep(random.uniform(0, 0.5))  # not seeded, as the number of tries would shift the later faults
+        with paused([stream]):
+            if hit := in_mid_batch():
+                stream.kill()
+        return hit
+
+    wait_for(killed, PATIENCE)
+    scene.await_end(stream.pid)
 
 
-def kill_batch(platform: Platform, chance: random.Random) -> None:
-    """Within a few seconds after the run has committed to a table, and so often before it publishes."""
+def kill_batch(scene: Scene) -> None:
+    """After the run has written what it took in, and before it has published that."""
+    lake, commits = Lake(scene.platform.settings), scene.chance.randint(1, 3)
 
-    def commits() -> int:
-        logs = (platform.home / "data").glob("*/_delta_log/*.json")
-        return sum(log.parent.parent.name != "messages" for log in logs)
+    def killed(store: Store) -> bool:
+        goal, run = load_ledger(lake).sequence + commits, scene.start("batch")
+        wait_for(lambda: run.poll() is not None or load_ledger(lake).sequence >= goal, PATIENCE, every=0.05)
+        if run.returncode is not None:
+            return False
+        # The launcher's own run may be the one that is writing, with this one waiting for it.
+        runs = [psutil.Process(pid) for pid in (run.pid, scene.children().get("batch")) if pid]
+        with paused(runs):
+            state = store.get(BATCH_STATE)
+            if hit := load_ledger(lake).messages > (sum(state.messages.values()) if state else 0):
+                for process in runs:
+                    kill_group(process.pid)
+        run.wait()
+        return hit
 
-    before, quiet = commits(), subprocess.DEVNULL
-    run = subprocess.Popen(
-        platform.command("batch"), env=platform.env, stdout=quiet, stderr=quiet, start_new_session=True
-    )
-    while run.poll() is None and commits() == before:
-        time.sleep(0.05)
-    time.sleep(chance.uniform(0, 2))
-    # The launcher's own run may be the one that is writing, with this one waiting for it.
-    for pid in filter(None, [run.pid, read_record(platform.home).batch_pid]):
-        kill_group(pid)
-    run.wait()
+    with Store(scene.platform.settings) as store:
+        wait_for(lambda: killed(store), PATIENCE)
 
 
-def wipe(name: str, folder: str, platform: Platform, _: random.Random) -> None:
+def pause(name: str, scene: Scene) -> None:
+    with paused([scene.process(name)]):
+        time.sleep(scene.chance.uniform(5, 45))
+
+
+def wipe(name: str, folder: str, scene: Scene) -> None:
     """The launcher is held, so that the service comes back only when its data is gone."""
-    launcher, victim = psutil.Process(pid_of(platform, "launcher")), pid_of(platform, name)
-    launcher.suspend()
-    try:
-        os.killpg(victim, signal.SIGKILL)
+    with paused([scene.process("launcher")]):
+        os.killpg(scene.process(name).pid, signal.SIGKILL)
         time.sleep(2)
-        shutil.rmtree(platform.home / folder)
-    finally:
-        launcher.resume()
+        shutil.rmtree(scene.platform.home / folder)
 
 
-def drop_unread(platform: Platform) -> None:
-    """Does what Kafka's retention would to messages that nothing has read."""
-    settings = platform.settings
-    with paused(pid_of(platform, "stream")):
-        platform.send([{"postId": f"lost{number}", "hashtags": ["lost"]} for number in range(100)])
+def wipe_cassandra(scene: Scene) -> None:
+    if not scene.platform.get("/api/v1/status")["batch"]:
+        scene.platform.run("batch")  # so that there are batch views to lose
+    wipe("cassandra", "cassandra/data", scene)
+
+
+def fill_disk(scene: Scene) -> None:
+    refusals = scene.traffic.refusals
+    with filled(scene.platform.home):
+        wait_for(lambda: scene.traffic.refusals > refusals, PATIENCE)
+        time.sleep(scene.chance.uniform(10, 45))
+        problems = scene.platform.status()["problems"]
+    assert any("is full" in problem for problem in problems), f"status does not name the disk: {problems}"
+
+
+def drop_unread(scene: Scene) -> int:
+    """Does what Kafka's retention would to messages that nothing has read. Returns their time."""
+    settings, stream = scene.platform.settings, scene.process("stream")
+    wait_for_archive(settings, Held.now(settings), lambda _: None)
+    with paused([stream, *stream.children(recursive=True)]):
+        sent_at = now()
+        scene.platform.send([{"postId": f"lost{number}", "hashtags": ["lost"]} for number in range(100)])
         ends = watermarks(settings, settings.kafka_topic).items()
         admin = AdminClient(client_config(settings))
         until = [TopicPartition(settings.kafka_topic, partition, high) for partition, (_, high) in ends]
         for deleted in admin.delete_records(until).values():
             deleted.result()
-    platform.send([{"postId": "after the loss", "hashtags": ["after"]}])
+    return sent_at
 
 
-def _signal(processes: list[psutil.Process], number: int) -> None:
+@contextmanager
+def paused(processes: list[psutil.Process]) -> Iterator[None]:
+    _signal(processes, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        _signal(processes, signal.SIGCONT)
+
+
+def _signal(processes: Iterable[psutil.Process], number: int) -> None:
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.send_signal(number)
 
 
-FAULTS: dict[str, Callable[[Platform, random.Random], None]] = {
-    **{f"kill-{name}": partial(kill, name) for name in ("stream", "api", "kafka", "cassandra", "launcher")},
-    **{f"pause-{name}": partial(pause, name) for name in ("kafka", "cassandra")},
+FAULTS: dict[str, Callable[[Scene], None]] = {
+    "kill-stream": kill_stream,
     "kill-batch": kill_batch,
+    "kill-launcher": kill_launcher,
+    **{f"kill-{name}": partial(kill, name) for name in ("api", "kafka", "cassandra")},
+    **{f"pause-{name}": partial(pause, name) for name in ("kafka", "cassandra")},
+    "fill-disk": fill_disk,
     "delete-checkpoint": partial(wipe, "stream", "data/stream"),
-    "wipe-cassandra": partial(wipe, "cassandra", "cassandra/data"),
+    "wipe-cassandra": wipe_cassandra,
 }

@@ -16,6 +16,8 @@ class Platform:
     def __init__(self, home, **settings):
         self.home = home
         self._given = settings
+        # Making a client costs more than a request. No connection is kept, as the API may be restarted.
+        self._http = httpx.Client(limits=httpx.Limits(max_keepalive_connections=0))
         self.env = os.environ | {f"UPSWELL_{key.upper()}": str(value) for key, value in settings.items()}
         self.env["UPSWELL_HOME"] = str(home)
 
@@ -34,14 +36,14 @@ class Platform:
         return json.loads(self.run("status", "--json", check=False).stdout)
 
     def get(self, path, **params):
-        return httpx.get(self.url + path, params=params, timeout=60).raise_for_status().json()
+        return self._http.get(self.url + path, params=params, timeout=60).raise_for_status().json()
 
     def send(self, events):
         """Posts events in bulk, and returns the answer."""
         lines = "".join(json.dumps(event) + "\n" for event in events)
         headers = {"Authorization": f"Bearer {self.ingest_token}", "Content-Type": "application/x-ndjson"}
         url = f"{self.url}/api/v1/events/hashtags/bulk"
-        return httpx.post(url, content=lines, headers=headers, timeout=120).raise_for_status().json()
+        return self._http.post(url, content=lines, headers=headers, timeout=120).raise_for_status().json()
 
     @cached_property
     def settings(self):

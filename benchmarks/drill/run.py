@@ -1,0 +1,64 @@
+"""One drill: an installation under load, the faults in turn, and the checks after each and at the end."""
+
+import random
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from benchmarks.drill import checks
+from benchmarks.drill.faults import FAULTS, Scene, drop_unread
+from benchmarks.drill.traffic import BANNED, BLOCKED, Traffic
+from tests.support.platform import Platform
+from upswell.local.status import SERVICES
+from upswell.local.supervisor import SERVERS
+
+
+class Step(NamedTuple):
+    name: str
+    result: str
+    fresh_after: float = 0  # seconds, from when Kafka and Cassandra were both running
+
+
+def run_drill(platform: Platform, faults: Sequence[str], seed: int, rate: int) -> Iterator[Step]:
+    """Raises at the first check that fails. The caller stops the platform."""
+    platform.run("up", "--detach")
+    platform.run("moderate", "block", BLOCKED)
+    platform.run("moderate", "ban", BANNED)
+    scene = Scene(platform, Traffic(platform, seed, rate), random.Random(seed))
+    scene.traffic.start()
+    try:
+        for number, name in enumerate(faults, 1):
+            time.sleep(scene.chance.uniform(2, 6))
+            yield _survive(scene, number, name)
+    finally:
+        scene.traffic.finish()
+    scene.traffic.join()
+    checks.check_no_loss_reported(scene)
+    yield Step("The block and the ban", f"stood in all {scene.traffic.lists_read:,} lists that were read")
+
+    lost_at = drop_unread(scene)
+    platform.run("batch")
+    checks.check_archive(scene)
+    yield Step("Batch counts each acknowledged post once", checks.check_batch(scene))
+    checks.check_live(scene, "24h")
+    yield Step("The merged 24h window", "equals the true counts")
+    checks.check_loss_reported(scene, lost_at)
+    yield Step("Messages that Kafka dropped unread", "show in status and the API")
+
+
+def _survive(scene: Scene, number: int, name: str) -> Step:
+    FAULTS[name](scene)
+    ended = time.monotonic()
+    # The stream and the API are timed from their death, since the launcher calls a stream running only
+    # once it has caught up.
+    checks.await_running(scene, *SERVERS)
+    back = time.monotonic()
+    checks.await_fresh(scene, f"marker-{number}")
+    fresh_after = time.monotonic() - back
+    result = f"servers running after {back - ended:.0f} s, lists fresh {fresh_after:.0f} s later"
+    checks.await_running(scene, *SERVICES)
+    checks.check_live(scene, "1h")
+    if name == "wipe-cassandra":
+        checks.check_views_return(scene)
+        result += f", batch views {time.monotonic() - back:.0f} s later"
+    return Step(f"{number}. {name}", result, fresh_after)
