@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from batch_layer.engine import Engine, Frames, Parcel, by_shard
+from batch_layer.engine import Engine, Frames, Parcel, by_shard, join_parcels
+from batch_layer.hot_tags import Pieces, hot_tags, in_scopes, is_hot, route, sample_uses
 from batch_layer.ledger import Ledger
 from batch_layer.tally import Cells, Tally
 from batch_layer.uses import UsePart, scope_shard, standing, tag_shard, use_parts
 from batch_layer.versions import note_scopes
+from upswell.core.exact import best_spellings
 from upswell.core.moderation import Rules
 from upswell.core.signals import author_hash
+from upswell.core.tags import tag_keys
 from upswell.core.views import BATCH_AUTHOR_HASHES, RecentHours
 from upswell.core.windows import DAY, HOUR, SECOND
 from upswell.settings import Settings
@@ -25,6 +28,8 @@ HOURS = 49
 TAGS = 2_000
 SHARD_USES = 1_000_000
 TAKEN_BACK_TAGS = 2_000
+# The most pairs of a tag and an author that all shards together send for one scope.
+SENT_PAIRS = 2_000_000
 # How long the speed layer may take to hear of a ban. Later posts of that author never reach its counts.
 BAN_DELAY = 5 * SECOND
 # A tag is kept for its best rank by any of these, as the 24h window may reach back to any hour of the day.
@@ -45,9 +50,11 @@ def publish_recent(
     banned = pl.DataFrame(
         {"author": list(bans), "banned": list(bans.values())}, {"author": pl.UInt64, "banned": pl.Int64}
     )
+    lake, rules, span = Lake(settings), ledger.rules(), (start, max(ledger.hours) + HOUR)
+    hot = hot_tags(sample_uses(engine, lake, rules, [span] if uses > SHARD_USES else [], SHARD_USES), *span)
     results = engine.exchange(
-        use_parts(Lake(settings), [(start, max(ledger.hours) + HOUR)], engine),
-        partial(_scatter, ledger.rules(), banned, cutoff, shards),
+        use_parts(lake, [span], engine),
+        partial(_scatter, rules, banned, cutoff, hot, shards),
         shards,
         partial(_gather, settings, version, start),
         relay=partial(_by_tag, cutoff, shards),
@@ -56,7 +63,9 @@ def publish_recent(
     return {tag: last for _, tag, last in largest}
 
 
-def _scatter(rules: Rules, banned: pl.DataFrame, cutoff: int, shards: int, part: UsePart) -> Iterator[Parcel]:
+def _scatter(
+    rules: Rules, banned: pl.DataFrame, cutoff: int, hot: Pieces, shards: int, part: UsePart
+) -> Iterator[Parcel]:
     stored = part.stored()
     # What the live counts still hold, though it no longer stands.
     gone = stored.filter(pl.col("time") >= cutoff - DAY, ~pl.col("search"))
@@ -66,40 +75,77 @@ def _scatter(rules: Rules, banned: pl.DataFrame, cutoff: int, shards: int, part:
     gone = standing(
         gone.with_columns(deleted=False), Rules(aliases=rules.aliases, alias_names=rules.alias_names)
     )
-    frames = {"uses": standing(stored, rules).drop("post", "first"), "gone": gone.select("tag", "time")}
+    uses = standing(stored, rules).drop("post", "first")
+    yield from route(uses, hot, range(shards), HOUR)
+    frames = {
+        "gone": gone.group_by("tag").agg(gone=pl.len().cast(pl.Int64), last=pl.max("time")),
+        "left": _left(uses, is_hot(hot), cutoff),
+    }
     for name, rows in frames.items():
         for shard, frame in by_shard(rows, tag_shard(shards)):
             yield shard, {name: frame}
 
 
 def _by_tag(cutoff: int, shards: int, shard: int, frames: Frames) -> Iterator[Parcel]:
-    uses = frames.get("uses")
     if "gone" in frames:
-        yield shard, {"taken_back": _mostly_gone(frames["gone"], uses, cutoff)}
-    if uses is None or (uses := uses.filter(pl.col("time") < cutoff)).is_empty():
-        return
-    tally = Tally(uses)
-    hour = (HOURS + (uses["time"].to_numpy() - cutoff) // HOUR).astype(np.uint8)
-    # Tags are spread evenly over the shards, so each offers its share of the leaders, and as many again.
-    offered = min(TAGS, 2 * TAGS // shards + 100)
-    for cells in tally.cells(np.zeros(uses.height, np.int8), hour, named_from=HOURS - 24):
-        for name, rows in _offer(cells, tally.authors, offered).items():
-            for number, frame in by_shard(rows, scope_shard(shards)):
-                yield number, {name: frame}
+        yield shard, {"taken_back": _mostly_gone(frames, cutoff)}
+    for kind, offers in (("uses", _whole_offers), ("pieces", _piece_offers)):
+        if kind in frames and (uses := frames.pop(kind).filter(pl.col("time") < cutoff)).height:
+            hour = (HOURS + (pl.col("time") - cutoff) // HOUR).cast(pl.UInt8)
+            for offer in offers(uses.with_columns(hour=hour), shards):
+                for name, rows in offer.items():
+                    for number, frame in by_shard(rows, scope_shard(shards)):
+                        yield number, {name: frame}
 
 
-def _mostly_gone(gone: pl.DataFrame, uses: pl.DataFrame | None, cutoff: int) -> pl.DataFrame:
-    tags = gone.group_by("tag").agg(gone=pl.len(), last=pl.col("time").max())
-    if uses is not None:
-        left = uses.filter(
-            pl.col("time") >= cutoff - DAY, ~pl.col("search"), pl.col("tag").is_in(tags["tag"].implode())
-        )
-        tags = tags.join(left.group_by("tag").len(), "tag", "left")
-        tags = tags.filter(pl.col("gone") > pl.col("len").fill_null(0))
+def _left(uses: pl.DataFrame, chosen: pl.Expr, cutoff: int) -> pl.DataFrame:
+    """How many posts of the last day still stand, for the chosen tags."""
+    left = uses.lazy().filter(chosen, pl.col("time") >= cutoff - DAY, ~pl.col("search"))
+    return left.group_by("tag").agg(left=pl.len().cast(pl.Int64)).collect()
+
+
+def _mostly_gone(frames: Frames, cutoff: int) -> pl.DataFrame:
+    tags = frames["gone"].group_by("tag").agg(pl.sum("gone"), pl.max("last"))
+    counts = [frames["left"]] if "left" in frames else []
+    if "uses" in frames:
+        counts.append(_left(frames["uses"], pl.col("tag").is_in(tags["tag"].implode()), cutoff))
+    if counts:
+        tags = tags.join(pl.concat(counts).group_by("tag").sum(), "tag", "left")
+        tags = tags.filter(pl.col("gone") > pl.col("left").fill_null(0))
     return tags.select("gone", "tag", "last").top_k(TAKEN_BACK_TAGS, by="gone")
 
 
-def _offer(cells: Cells, authors: np.ndarray, offered: int) -> Frames:
+def _whole_offers(uses: pl.DataFrame, shards: int) -> Iterator[Frames]:
+    tally = Tally(uses)
+    for cells in tally.cells(np.zeros(uses.height, np.int8), uses["hour"].to_numpy(), named_from=HOURS - 24):
+        yield _offer(cells, tally.authors, shards)
+
+
+def _piece_offers(pieces: pl.DataFrame, shards: int) -> Iterator[Frames]:
+    """A piece can't tell whether its tag leads, so all are offered."""
+    for rows in in_scopes(pieces):
+        pairs = rows.group_by(*CELL, "author").agg(pl.max("hour"))
+        last_seen = pairs.group_by(*CELL, "hour").agg(last_seen=pl.len().cast(pl.Int64))
+        hours = rows.group_by(*CELL, "hour").agg(pl.sum("count")).join(last_seen, [*CELL, "hour"], "left")
+        scopes, small = _sizes(pairs.group_by("scope").agg(pairs=pl.len().cast(pl.Int64)), shards)
+        yield {
+            "piece_hours": hours,
+            "spellings": rows.group_by(*CELL, "spelling", late=pl.col("hour") >= HOURS - 24).agg(
+                pl.sum("count")
+            ),
+            "scopes": scopes,
+            "pairs": pairs.filter(small).with_columns(author_hash(pl.col("author"))),
+        }
+
+
+def _sizes(scopes: pl.DataFrame, shards: int) -> tuple[pl.DataFrame, pl.Expr]:
+    """Marks the scopes whose pairs this shard sends. The others then count as too large to have any."""
+    small = pl.col("pairs") <= min(BATCH_AUTHOR_HASHES, SENT_PAIRS // shards)
+    sizes = scopes.with_columns(pl.when(small).then("pairs").otherwise(BATCH_AUTHOR_HASHES + 1))
+    return sizes, pl.col("scope").is_in(scopes.filter(small)["scope"].implode())
+
+
+def _offer(cells: Cells, authors: np.ndarray, shards: int) -> Frames:
     """The leaders with their hours and authors, and for each scope and hour what the others add up to."""
     size = cells.table.height
     last_use = np.append(cells.new_author[1:], True)
@@ -108,7 +154,8 @@ def _offer(cells: Cells, authors: np.ndarray, offered: int) -> Frames:
     table = cells.table.select(*CELL, "key", "hashtag").with_columns(
         **{name: np.bincount(cells.cell[rows], minlength=size) for name, rows in chosen.items()}
     )
-    leads = table.select(_leads(offered)).to_series()
+    # Tags are spread evenly over the shards, so each offers its share of the leaders, and as many again.
+    leads = table.select(_leads(min(TAGS, 2 * TAGS // shards + 30))).to_series()
 
     keys = np.sort((cells.cell << 6 | cells.slot) << 1 | last_use)
     ends = np.flatnonzero(np.append(keys[1:] >> 1 != keys[:-1] >> 1, True))
@@ -119,9 +166,8 @@ def _offer(cells: Cells, authors: np.ndarray, offered: int) -> Frames:
         last_seen=np.diff(np.cumsum(keys & 1)[ends], prepend=0),
         leads=leads.gather(cell),
     )
-    scopes = cells.table.group_by("scope").agg(pairs=pl.col("authors").sum())
-    small = scopes["scope"].filter(scopes["pairs"] <= BATCH_AUTHOR_HASHES)
-    rows = np.flatnonzero(last_use & (leads & table["scope"].is_in(small.implode())).to_numpy()[cells.cell])
+    scopes, small = _sizes(cells.table.group_by("scope").agg(pairs=pl.sum("authors")), shards)
+    rows = np.flatnonzero(last_use & table.select(small & leads).to_series().to_numpy()[cells.cell])
     pairs = table.select(CELL)[cells.cell[rows]].with_columns(
         author=authors[cells.author[rows]], hour=cells.slot[rows]
     )
@@ -157,7 +203,29 @@ def _gather(
     return taken_back
 
 
+def _joined_pieces(hours: pl.DataFrame, spellings: pl.DataFrame) -> Frames:
+    """Hot tags as `_offer` gives whole ones."""
+    hours = hours.group_by(*CELL, "hour").sum()
+    measures = hours.group_by(CELL).agg(
+        **{
+            name: pl.col("count").filter(pl.col("hour") >= HOURS - reach).sum()
+            for name, reach in REACHES.items()
+        },
+        authors_24=pl.col("last_seen").filter(pl.col("hour") >= HOURS - 24).sum(),
+    )
+    names = best_spellings(spellings.filter(pl.col("late") == pl.col("late").max().over(CELL)), *CELL)
+    return {
+        "leaders": names.select(*CELL, key=tag_keys(names["spelling"]), hashtag="spelling").join(
+            measures, CELL
+        ),
+        "hours": hours,
+        "sums": hours.group_by("scope", "hour").agg(total=pl.sum("count"), ceiling=pl.lit(0, pl.Int64)),
+    }
+
+
 def _views(start: int, frames: Frames) -> Iterator[tuple[str, RecentHours]]:
+    if "piece_hours" in frames:
+        frames = join_parcels([frames, _joined_pieces(frames.pop("piece_hours"), frames.pop("spellings"))])
     # In order of key first, so that ties at the edge are cut as the lists order them.
     leaders = frames["leaders"].sort("key").filter(_leads(TAGS)).sort("tag").select(*CELL, "hashtag")
     rows = leaders.select(*CELL, row=pl.int_range(pl.len(), dtype=pl.UInt32).over("scope"))

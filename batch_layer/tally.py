@@ -46,7 +46,7 @@ class Tally:
         self._keys = tag_keys(self._examples)
         # Most uses are spelled like their tag's example, and only the others need to be compared.
         self._unusual = (self._spellings != self._examples.gather(self._tag)).to_numpy()
-        self._levels = list(_levels(uses))
+        self._levels = list(scope_levels(uses))
 
     def cells(
         self, period: np.ndarray, slot: np.ndarray | None = None, named_from: int = 0
@@ -126,13 +126,6 @@ def with_slots(cells: Cells) -> pl.DataFrame:
     return cells.table.with_columns(**columns)
 
 
-def tally(uses: pl.DataFrame) -> pl.DataFrame:
-    """`Cells.table` for all scopes, of uses that have a column `period`. There must be at least one."""
-    periods, period = _numbered(uses["period"].to_numpy())
-    table = pl.concat(cells.table for cells in Tally(uses).cells(period))
-    return table.with_columns(period=periods[table["period"].to_numpy()])
-
-
 def changes(values: np.ndarray) -> np.ndarray:
     """Marks each value that differs from the one before it."""
     marks = np.ones(len(values), bool)
@@ -160,7 +153,7 @@ def _respelled(usual: pl.Series, counts: np.ndarray, cells: np.ndarray, spelling
     return usual.scatter(best["cell"], best["spelling"]) if best.height else usual
 
 
-def _levels(uses: pl.DataFrame) -> Iterator[tuple[pl.Series, np.ndarray]]:
+def scope_levels(uses: pl.DataFrame) -> Iterator[tuple[pl.Series, np.ndarray]]:
     """Scopes' names and each use's place among them, or -1: for everyone, by language, by depth of region."""
     search = uses["search"].to_numpy().astype(np.int32)
     kinds = ("post", "search") if search.any() else ("post",)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from batch_layer.engine import Engine, bundles
+from batch_layer.engine import Engine
 from batch_layer.tables import DELETED, USES
 from upswell.core.events import Messages
 from upswell.core.hashing import hashed
@@ -54,7 +54,7 @@ def standing(stored: pl.DataFrame, rules: Rules) -> pl.DataFrame:
     return rows.select(name for name in stored.columns if name != "deleted")
 
 
-def use_parts(lake: Lake, spans: Sequence[Span], engine: Engine | None = None) -> list[UsePart]:
+def use_parts(lake: Lake, spans: Sequence[Span], engine: Engine, rows: int = TASK_ROWS) -> list[UsePart]:
     """Tasks that together read these stretches of time, which are in order and apart."""
     starts, ends = [start for start, _ in spans], [end for _, end in spans]
 
@@ -64,7 +64,7 @@ def use_parts(lake: Lake, spans: Sequence[Span], engine: Engine | None = None) -
     deleted = within(lake.files(DELETED))
     return [
         UsePart(lake, files, overlapping(deleted, files[0].low, max(file.high for file in files)), spans)
-        for files in (engine.bundles if engine else bundles)(within(lake.files(USES)), TASK_ROWS)
+        for files in engine.bundles(within(lake.files(USES)), rows)
     ]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from batch_layer import catching_up, counts, ledger, upkeep
+from batch_layer import catching_up, counts, ledger, recent, upkeep
 from batch_layer.checks import CheckFailed
 from batch_layer.locks import run_lock
 from batch_layer.tables import USES
@@ -161,6 +161,52 @@ def test_later_messages_and_decisions_correct_the_past(site, monkeypatch):
     site.start_archive()
     site.send([*events[100:110], delete(events[120])])
     site.batch()
+    site.check()
+
+
+def test_hot_tags_are_split_so_that_no_task_grows_with_them(site, monkeypatch):
+    """One tag has most uses, a third of them by one author, and another is hot only through its aliases."""
+    shard_uses, largest = 200, [0]
+    hour = floor(now(), HOUR)
+    events = random_posts(5, 3_000, hour - 30 * HOUR, hour)
+    for number, event in enumerate(events):
+        event["hashtags"] = [("Hot", "hot", "HOT", "Hot")[number % 4], *event["hashtags"][: number % 2]]
+        event["userId"] = f"u{number % 700}"
+    flood = [post(f"f{n}", hour - 1 - n, "hot", userId="bot", region="IN/MH") for n in range(1_500)]
+    renamed = [post(f"r{n}", hour - 1 - n, f"old{n % 12}", userId=f"u{n}") for n in range(540)]
+    smear = [post(f"s{n}", hour - 1 - n, "smear", userId=f"troll{n % 3}") for n in range(300)]
+    site.send([*events, *flood, *renamed, *smear, *map(delete, events[:30])])
+    for number in range(12):
+        site.decide("alias", f"old{number}", "New")
+    site.decide("ban", "troll0")
+    site.decide("ban", "troll1")
+    site.change(report_zone="Asia/Kolkata")
+    site.batch("hourly")
+    whole = site.table("hourly_counts").sort("hour", "scope", "key")
+
+    def watched(work):
+        def watching(*args):
+            largest[0] = max(
+                largest[0], sum(args[-1][name].height for name in args[-1].keys() & {"uses", "pieces"})
+            )
+            return work(*args)
+
+        return watching
+
+    with monkeypatch.context() as patch:
+        for module, work in ((counts, "_count"), (recent, "_by_tag")):
+            patch.setattr(module, "SHARD_USES", shard_uses)
+            patch.setattr(module, work, watched(getattr(module, work)))
+        site.batch("hourly", (0, hour))
+        site.batch("daily")
+    site.check()
+    assert 0 < largest[0] < 2.5 * shard_uses
+    assert site.table("hourly_counts").sort("hour", "scope", "key").equals(whole)
+    assert site.state.taken_back.keys() == {tag_hash("smear")}
+
+    for module in (counts, recent):
+        monkeypatch.setattr(module, "SHARD_USES", 2_000)
+    site.batch("hourly", (0, hour), on_spark=True)
     site.check()
 
 
