@@ -1,34 +1,47 @@
 """The batch layer beside a plain Spark SQL job and DuckDB, all from the same archived messages.
 
-python -m benchmarks.batch [--events 10000000 100000000] [--engines upswell spark duckdb]
+python -m benchmarks.batch [--events 10000000 100000000] [--engines upswell duckdb spark]
 python -m benchmarks.batch --history [--events-per-day 100000]
+
+With --folder the inputs are kept and used again, and --prepare only makes them.
 """
 
 import argparse
 import os
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-import uuid
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import polars as pl
+import psutil
 from deltalake import WriterProperties, write_deltalake
 
 from batch_layer.archive import FILE_MESSAGES
 from batch_layer.tables import HOURLY, MESSAGES
 from benchmarks.load import Load
-from benchmarks.memory import PeakMemory
-from tests.support.servers import given_servers, started_servers
+from benchmarks.memory import PeakMemory, process_tree
+from tests.support.servers import Servers, given_servers, started_servers
+from upswell.clock import now
+from upswell.core.hashing import hash_text
+from upswell.core.scopes import GLOBAL, LANGUAGE, REGION
 from upswell.core.windows import DAY, HOUR, SECOND, floor
 from upswell.settings import Settings
 from upswell.storage.delta import Lake
 
-ENGINES = {"upswell": "Upswell", "spark": "Spark SQL", "duckdb": "DuckDB"}
+ENGINES = {"upswell": "Upswell", "duckdb": "DuckDB", "spark": "Spark SQL"}
+HISTORIES = {"A day": 1, "A year": 365}
 EVENTS_PER_SECOND = 11_600
-PLAIN_SPARK_HEAP = "4g"
+PEER_MEMORY = "8g"
 HOURLY_RUNS = 3
+
+
+class Unfinished(Exception):
+    pass
 
 
 def archive(settings: Settings, load: Load) -> None:
@@ -56,109 +69,164 @@ def archive(settings: Settings, load: Load) -> None:
             waiting, offset = [], offset + size
 
 
-def timed(settings: Settings, *command: str, **more: str) -> tuple[float, int]:
+def prepared(settings: Settings, load: Load) -> Settings:
+    """Archives the load, unless an earlier run has."""
+    if not (ready := settings.home / "ready").exists():
+        shutil.rmtree(settings.home, ignore_errors=True)
+        archive(settings, load)
+        ready.touch()
+    return settings
+
+
+def timed(settings: Settings, *command: str, limit: float | None = None, **more: str) -> tuple[float, int]:
     """Seconds and the peak of memory, from the process's start to its end."""
     given = {name: str(getattr(settings, name)) for name in settings.model_fields_set} | more
     environment = os.environ | {f"UPSWELL_{name.upper()}": value for name, value in given.items()}
     began = time.perf_counter()
     job = subprocess.Popen([sys.executable, "-m", *command], env=environment, stdout=sys.stderr)
     with job, PeakMemory(job.pid) as memory:
-        if job.wait():
-            raise SystemExit(f"{' '.join(command)} failed")
-    return time.perf_counter() - began, memory.bytes
+        try:
+            if job.wait(limit):
+                raise Unfinished("failed")
+        except subprocess.TimeoutExpired:
+            for process in process_tree(psutil.Process(job.pid)):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            raise Unfinished(f"over {limit:g}") from None
+        seconds = time.perf_counter() - began
+    return seconds, memory.bytes
 
 
-def checksum(settings: Settings, engine: str) -> tuple:
-    files = (
-        Lake(settings).open(HOURLY).file_uris()
-        if engine == "upswell"
-        else settings.home / engine / "*.parquet"
+def digest(settings: Settings, engine: str) -> str:
+    """Of every row's hour, scope, tag, count and authors, in any order."""
+    if engine == "upswell":
+        rows = pl.scan_parquet(Lake(settings).open(HOURLY).file_uris())
+    else:
+        scope = pl.coalesce(REGION + pl.col("region"), LANGUAGE + pl.col("lang"), pl.lit(GLOBAL))
+        rows = pl.scan_parquet(settings.home / engine / "*.parquet").with_columns(scope=scope, key="tag")
+    cells = pl.struct(
+        pl.col("hour").dt.epoch("ms"), "scope", "key", pl.col("count", "authors").cast(pl.Int64)
     )
-    count, authors = pl.col("count").cast(pl.Int64), pl.col("authors").cast(pl.Int64)
-    sums = pl.scan_parquet(files).select(
-        pl.len(), count.sum(), authors.sum(), (count * authors).sum().alias("x")
-    )
-    return sums.collect().row(0)
+    return f"{rows.select(cells.hash().sum()).collect(engine='streaming').item():016x}"
 
 
-def compare(sizes: list[int], engines: list[str]) -> None:
-    print("| Events | Engine | Seconds | Events/s | Against Upswell | Peak memory | Same counts |")
+def clear(settings: Settings) -> None:
+    """Removes all but the archive."""
+    data = Path(settings.data)
+    for path in {*settings.home.iterdir(), *data.iterdir()} - {
+        data,
+        data / MESSAGES.name,
+        settings.home / "logs",
+    }:
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)  # a JVM that is ending removes its own files
+    (data / "ledger").unlink(missing_ok=True)
+
+
+def compare(folder: Path, options: argparse.Namespace) -> None:
+    inputs = {
+        events: prepared(
+            Settings(home=folder / f"events-{events}"),
+            Load(posts=events // 2, span=events * SECOND // EVENTS_PER_SECOND, repeats=0.01),
+        )
+        for events in options.events
+    }
+    if options.prepare:
+        return
+    row("Events", "Engine", "Seconds", "Events/s", "Against the first", "Peak memory", "Digest of the counts")
     print("|--:|---|--:|--:|--:|--:|---|")
-    for events in sizes:
-        with tempfile.TemporaryDirectory() as home:
-            settings = Settings(home=Path(home))
-            archive(
-                settings, Load(posts=events // 2, span=events * SECOND // EVENTS_PER_SECOND, repeats=0.01)
-            )
-            first = None
-            for engine in engines:
-                heap = {"spark_memory": PLAIN_SPARK_HEAP} if engine == "spark" else {}
-                seconds, memory = timed(settings, "benchmarks.batch_jobs", engine, **heap)
-                sums = checksum(settings, engine)
-                first = first or (seconds, sums)
-                row(
-                    *(f"{events:,}", ENGINES[engine], f"{seconds:.1f}", f"{events / seconds:,.0f}"),
-                    *(
-                        f"{seconds / first[0]:.2f}×",
-                        f"{memory / 1e9:.1f} GB",
-                        "yes" if sums == first[1] else "NO",
-                    ),
+    faults = []
+    for events, settings in inputs.items():
+        times, digests = [], []
+        for engine in options.engines:
+            heap = {} if engine == "upswell" else {"spark_memory": PEER_MEMORY}
+            clear(settings)
+            try:
+                seconds, memory = timed(
+                    settings, "benchmarks.batch_jobs", engine, limit=options.limit, **heap
                 )
+            except Unfinished as outcome:
+                row(f"{events:,}", ENGINES[engine], str(outcome), "", "", "", "")
+                faults.append(f"{ENGINES[engine]} did not finish {events:,} events.")
+                continue
+            times.append(seconds)
+            digests.append(digest(settings, engine))
+            speed = f"{seconds:.1f}", f"{events / seconds:,.0f}", f"{seconds / times[0]:.2f}×"
+            row(f"{events:,}", ENGINES[engine], *speed, f"{memory / 1e9:.1f} GB", digests[-1])
+        clear(settings)
+        if len(set(digests)) > 1:
+            faults.append(f"The counts of {events:,} events differ.")
+    if faults:
+        raise SystemExit("\n".join(faults))
 
 
 def row(*cells: str) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
 
-def history(servers, events_per_day: int) -> None:
+def history(folder: Path, servers: Servers, options: argparse.Namespace) -> None:
     """`upswell batch` for the whole history, and then for one new hour at a time."""
-    print("| History | Events | First run, s | An hourly run, s (median) | Against a day's |")
-    print("|---|--:|--:|--:|--:|")
-    first = None
-    for name, days in (("A day", 1), ("A year", 365)):
-        with tempfile.TemporaryDirectory() as home:
-            label = f"bench_{uuid.uuid4().hex[:12]}"
-            settings = Settings(
-                home=Path(home),
-                kafka_servers=servers.kafka,
-                kafka_topic=label,
-                cassandra_hosts=servers.cassandra,
-                cassandra_keyspace=label,
-            )
-            end, posts = floor(time.time_ns() // 10**6, HOUR), events_per_day // 2
-            archive(settings, Load(posts=posts * days, start=end - days * DAY, span=days * DAY))
-            backfill, runs = timed(settings, "upswell", "batch")[0], []
-            for seed in range(1, HOURLY_RUNS + 1):
-                archive(settings, Load(posts=posts // 24, start=end, span=SECOND, seed=seed))
-                runs.append(timed(settings, "upswell", "batch")[0])
-            hourly = sorted(runs)[HOURLY_RUNS // 2]
-            first = first or hourly
+    posts, sites = options.events_per_day // 2, {}
+    for name, days in HISTORIES.items():
+        home = folder / f"history-{days}-days-of-{options.events_per_day}"
+        settings = Settings(
+            home=home,
+            kafka_servers=servers.kafka,
+            kafka_topic="bench_history",
+            cassandra_hosts=servers.cassandra,
+            cassandra_keyspace=f"bench_{hash_text(str(home)):016x}",
+        )
+        sites[name] = prepared(
+            settings, Load(posts=posts * days, start=_hour() - days * DAY, span=days * DAY)
+        )
+        # Where the tables were prepared before, this only fills a new Cassandra.
+        seconds, memory = timed(settings, "upswell", "batch")
+        print(f"{name}: the first run took {seconds:.1f} s and {memory / 1e9:.1f} GB.", flush=True)
+    if options.prepare:
+        return
+    row("Command", "History", "Events", "Seconds, each run", "Median", "Against a day's", "Peak memory")
+    print("|---|---|--:|--:|--:|--:|--:|")
+    for command in (("upswell", "batch", "hourly"), ("upswell", "batch")):
+        medians = []
+        for name, settings in sites.items():
+            runs = []
+            for _ in range(HOURLY_RUNS):
+                seed = Lake(settings).open(MESSAGES).version() + 1  # so that the posts are new ones
+                archive(settings, Load(posts=posts // 24, start=_hour(), span=SECOND, seed=seed))
+                runs.append(timed(settings, *command))
+            times, memories = zip(*runs, strict=True)
+            medians.append(statistics.median(times))
             row(
-                name,
-                f"{events_per_day * days:,}",
-                f"{backfill:.1f}",
-                f"{hourly:.1f}",
-                f"{hourly / first:.2f}×",
+                *(f"`{' '.join(command)}`", name, f"{options.events_per_day * HISTORIES[name]:,}"),
+                *(", ".join(f"{seconds:.1f}" for seconds in times), f"{medians[-1]:.1f}"),
+                *(f"{medians[-1] / medians[0]:.2f}×", f"{max(memories) / 1e9:.1f} GB"),
             )
+
+
+def _hour() -> int:
+    return floor(now(), HOUR)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--events", type=int, nargs="+", default=[10_000_000, 100_000_000])
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
+    parser.add_argument("--limit", type=float, help="seconds after which an engine is stopped")
     parser.add_argument("--history", action="store_true", help="time an hourly run on a day and on a year")
     parser.add_argument("--events-per-day", type=int, default=100_000)
+    parser.add_argument("--folder", type=Path, help="where the inputs are kept")
+    parser.add_argument("--prepare", action="store_true", help="make the inputs and measure nothing")
     options = parser.parse_args()
-    if not options.history:
-        compare(options.events, options.engines)
-    elif given := given_servers():
-        history(given, options.events_per_day)
-    else:
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            started_servers(Path(folder), Settings().cache) as servers,
-        ):
-            history(servers, options.events_per_day)
+    if options.prepare and not options.folder:
+        parser.error("--prepare needs --folder")
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = (options.folder or scratch).resolve()
+        if options.history:
+            servers = given_servers() or stack.enter_context(started_servers(scratch, Settings().cache))
+            history(folder, servers, options)
+        else:
+            compare(folder, options)
 
 
 if __name__ == "__main__":

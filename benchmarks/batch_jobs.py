@@ -67,7 +67,7 @@ def duckdb(settings) -> None:
     database = duckdb.connect(
         config={
             "temp_directory": f"{settings.home}/spill",
-            "memory_limit": "8GB",
+            "memory_limit": settings.spark_memory,
             "preserve_insertion_order": False,
         }
     )
