@@ -12,6 +12,7 @@ import polars as pl
 from batch_layer.intake import Unread
 from batch_layer.locks import named_lock
 from batch_layer.positions import ARCHIVE_LOCK, Archived, next_message, topic_ids
+from upswell import clock
 from upswell.core.errors import Unavailable
 from upswell.settings import Settings
 from upswell.storage import kafka
@@ -33,7 +34,7 @@ class Held:
     @classmethod
     def now(cls, settings: Settings) -> "Held":
         kafka.ensure_topics(settings)
-        at, ids = time.time_ns() // 1_000_000, topic_ids(settings)
+        at, ids = clock.now(), topic_ids(settings)
         return cls(at, ids, {topic: kafka.watermarks(settings, topic) for topic in ids})
 
     def ends(self, archived: Archived) -> Offsets:

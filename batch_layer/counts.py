@@ -16,9 +16,10 @@ from batch_layer.engine import Engine, Frames, Parcel, by_shard, join_parcels
 from batch_layer.hot_tags import PIECES_PER_SHARD, Pieces, hot_tags, in_scopes, route, sample_uses
 from batch_layer.ledger import Change, Ledger
 from batch_layer.tables import DAILY, HOURLY
-from batch_layer.tally import SLOT, Tally, with_slots
+from batch_layer.tally import Tally, with_slots
 from batch_layer.uses import Span, UsePart, scope_shard, standing, tag_shard, use_parts
 from upswell.core.exact import best_spellings
+from upswell.core.history import SLOT
 from upswell.core.moderation import Rules
 from upswell.core.scopes import GLOBAL, SEARCH
 from upswell.core.tags import tag_keys

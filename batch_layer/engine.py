@@ -54,7 +54,7 @@ class Engine:
         return list(bundles(files, -(-rows // self.shards(rows, most))))
 
     def run(self, tasks: Sequence[Task], work: Callable[[Task], Result]) -> list[Result]:
-        """One job of one stage."""
+        """One job of one stage. The results are in the order of the tasks."""
         if not tasks:
             return []
         return _collect(self._spread(tasks, lambda task: [(0, pickle.dumps(work(task)))]))

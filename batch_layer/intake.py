@@ -17,15 +17,19 @@ import pyarrow.parquet as pq
 from batch_layer.checks import require
 from batch_layer.engine import Engine, Frames, Parcel, by_shard, join_parcels
 from batch_layer.ledger import Change, Hour, Ledger
+from batch_layer.post_ids import look_up
 from batch_layer.tables import DELETED, MESSAGES, POST_IDS, SET_ASIDE, USES
 from upswell.core.events import parse_messages
 from upswell.core.exact import standing
+from upswell.core.hashing import hash_text
 from upswell.core.windows import HOUR
-from upswell.storage.delta import HIGHEST, LOWEST, DataFile, Lake, overlapping
+from upswell.storage.delta import DataFile, Lake
 
 SHARD_MESSAGES = 750_000
 PARSED_AT_ONCE = 65_536
 AUTHOR_SAMPLE = 1_024
+COPIES = 16
+RECEIPT = "received", "partition", "offset"
 
 
 @dataclass(frozen=True)
@@ -106,12 +110,37 @@ def _scatter(lake: Lake, shards: int, parts: list[Unread]) -> Iterator[Parcel]:
     parsed = join_parcels(_parsed(part, raw) for part in parts for raw in read_messages(lake, part))
     if not parsed:
         return
-    yield parts[0].start % shards, {name: parsed[name] for name in ("read", "refused")}
-    posts, uses = parsed["posts"], parsed["uses"]
+    posts, uses, copies = _without_copies(parsed["posts"], parsed["uses"])
+    yield (
+        hash_text(parts[0].path) % shards,
+        {"read": parsed["read"], "refused": parsed["refused"], "copies": copies},
+    )
     shard = (((posts["post"].to_numpy() >> 32) + 2**31) * shards >> 32).astype(np.int32)
     their_uses = dict(by_shard(uses, pl.Series(np.repeat(shard, posts["tags"].to_numpy()))))
     for number, rows in by_shard(posts, pl.Series(shard)):
         yield number, {"posts": rows, "uses": their_uses.get(number, uses.clear())}
+
+
+def _without_copies(
+    posts: pl.DataFrame, uses: pl.DataFrame
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+    """Leaves out and counts the later copies of a message that comes so often that it would fill a shard."""
+    ids = np.sort(posts["post"].to_numpy())
+    frequent = pl.col("post").is_in(pl.Series(ids[COPIES:][ids[COPIES:] == ids[:-COPIES]]).unique().implode())
+    delete = pl.col("kind") == "delete"
+    later = (
+        posts.lazy()
+        .with_row_index()
+        .filter(frequent)
+        .sort(RECEIPT)
+        .filter(~pl.struct("post", delete).is_first_distinct())
+        .collect()
+    )
+    if later.height:
+        kept = np.ones(posts.height, bool)
+        kept[later["index"].to_numpy()] = False
+        posts, uses = posts.filter(kept), uses.filter(np.repeat(kept, posts["tags"].to_numpy()))
+    return posts, uses, later.select(delete=delete.sum(), repeat=(~delete).sum())
 
 
 def _parsed(part: Unread, raw: pl.DataFrame) -> Frames:
@@ -135,16 +164,16 @@ def _gather(lake: Lake, index: list[DataFile], shards: int, shard: int, frames: 
     taken = Taken(0, Counter(), [], [], [], {})
     if "read" in frames:
         taken.read = int(frames["read"]["rows"].sum())
-        taken.outcomes["set_aside"] = frames["refused"].height
+        taken.outcomes.update(frames["copies"].sum().row(0, named=True), set_aside=frames["refused"].height)
         taken.files[SET_ASIDE.name] = lake.write(SET_ASIDE, frames["refused"])
     if "posts" not in frames:
         return taken
 
     # From here on a post's uses are found by `start` and `tags`.
     posts = frames["posts"].with_columns(start=pl.col("tags").cast(pl.Int64).cum_sum() - pl.col("tags"))
-    order = np.lexsort([posts[name].to_numpy() for name in ("offset", "partition", "received")])
+    order = np.lexsort([posts[name].to_numpy() for name in reversed(RECEIPT)])
     ids, deletes = posts["post"].to_numpy()[order], (posts["kind"] == "delete").to_numpy()[order]
-    known = _known(lake, index, ids)
+    known = look_up(lake, index, ids)
     known_posts, known_deletes = known.drop_nulls("time"), known.filter(pl.col("time").is_null())
     copies = order[~deletes][standing(ids[~deletes], np.zeros(int((~deletes).sum()), bool))]
     copies = copies[np.argsort(posts["time"].to_numpy()[copies], kind="stable")]
@@ -174,23 +203,6 @@ def _gather(lake: Lake, index: list[DataFile], shards: int, shard: int, frames: 
 
 def _among(rows: pl.DataFrame) -> pl.Expr:
     return pl.col("post").is_in(rows["post"].implode())
-
-
-def _known(lake: Lake, index: list[DataFile], ids: np.ndarray) -> pl.DataFrame:
-    """The rows of `post_ids` for these ids. This alone reads the history: 8 bytes a post, at most."""
-    found = [lake.read(POST_IDS, [])]
-    wanted = np.unique(ids, sorted=False) if index else ids[:0]
-    wanted.sort()
-    low, high = (int(wanted[0]), int(wanted[-1])) if len(wanted) else (HIGHEST, LOWEST)
-    for file in overlapping(index, low, high):
-        held = lake.read(POST_IDS, [file], low, high, ["post"])["post"].to_numpy()
-        if not len(held):
-            continue
-        near = wanted[np.searchsorted(wanted, held[0]) : np.searchsorted(wanted, held[-1], "right")]
-        if len(hits := near[held[np.searchsorted(held, near)] == near]):
-            chosen = pl.col("post").is_in(pl.Series(hits).implode())
-            found.append(lake.read(POST_IDS, [file], int(hits[0]), int(hits[-1]), where=chosen))
-    return pl.concat(found)
 
 
 def _uses(firsts: pl.DataFrame, uses: pl.DataFrame) -> pl.DataFrame:

@@ -11,6 +11,7 @@ from batch_layer.ledger import Ledger
 from batch_layer.recent import HOURS, publish_recent
 from batch_layer.tables import OUTCOMES, RUNS, USES
 from batch_layer.versions import expire, versions
+from upswell import clock
 from upswell.core.baselines import REFRESH
 from upswell.core.decisions import Decision, standing
 from upswell.core.hashing import hash_texts
@@ -54,11 +55,12 @@ def publish_views(
     state = BatchState(
         version=version,
         cutoff=cutoff,
-        finished_at=time.time_ns() // 1_000_000,
+        finished_at=clock.now(),
         first_post_at=min((file.low for file in run.lake.files(USES)), default=None),
         messages=accounts,
         gaps=gaps,
-        taken_back=taken_back,
+        taken_back={tag: last for tag, (last, _) in taken_back.items()},
+        taken_back_posts={tag: posts for tag, (_, posts) in taken_back.items()},
         live_error=live_error(store, version),
         baselines=baselines_version,
     )

@@ -40,8 +40,8 @@ CELL = "scope", "tag"
 
 def publish_recent(
     engine: Engine, settings: Settings, ledger: Ledger, version: int, cutoff: int, bans: dict[int, int]
-) -> dict[int, int]:
-    """Takes the time of each author's ban. Returns `BatchState.taken_back`."""
+) -> dict[int, tuple[int, int]]:
+    """Takes the time of each author's ban. Returns the last time and the posts of tags mostly taken back."""
     start = cutoff - HOURS * HOUR
     uses = sum(hour.uses for time, hour in ledger.hours.items() if time >= start)
     if not uses:
@@ -60,7 +60,7 @@ def publish_recent(
         relay=partial(_by_tag, cutoff, shards),
     )
     largest = sorted((row for rows in results for row in rows), reverse=True)[:TAKEN_BACK_TAGS]
-    return {tag: last for _, tag, last in largest}
+    return {tag: (last, gone) for gone, tag, last in largest}
 
 
 def _scatter(

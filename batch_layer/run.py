@@ -22,11 +22,13 @@ from batch_layer.publishing import baselines_due, publish_views, wait_until_live
 from batch_layer.rule_changes import adopt_rules, archived_decisions
 from batch_layer.uses import Span
 from batch_layer.year.job import publish_years
+from upswell import clock
 from upswell.core.decisions import Decision
 from upswell.core.errors import Unavailable
 from upswell.core.history import HISTORY
 from upswell.core.moderation import Rules
 from upswell.core.windows import DAY, HOUR, floor, iso
+from upswell.core.wording import counted
 from upswell.jvm.spark import spark_session
 from upswell.settings import Settings
 from upswell.storage.cassandra import Store
@@ -41,6 +43,14 @@ SPARK = {
     "spark.sql.adaptive.enabled": "false",
     "spark.sql.codegen.wholeStage": "false",
     "spark.sql.execution.arrow.maxBytesPerBatch": str(8 * 2**20),
+    "spark.buffer.size": str(2**20),
+    "spark.shuffle.file.buffer": "256k",
+    "spark.cleaner.periodicGC.interval": "1min",  # shuffle files go only when their owners are collected
+    # A task needs the memory that the last one freed, and fresh pages would take a fifth of its time.
+    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(512 * 2**20),
+    "spark.executorEnv.ARROW_DEFAULT_MEMORY_POOL": "system",
+    "spark.executorEnv._RJEM_MALLOC_CONF": "dirty_decay_ms:30000",  # Polars' allocator
 }
 
 
@@ -81,7 +91,7 @@ def run_batch(
         if views:
             run.publish(archived, decisions, with_baselines=step != "hourly")
         if step in (None, "year", "rebuild"):
-            force = step == "rebuild" or span is not None
+            force = step == "rebuild" or (step == "year" and span is not None)
             publish_years(engine, settings, store, years, force)
         if step is None:
             run.tidy(thorough=False)
@@ -157,13 +167,13 @@ class Run:
         if any(ledger.baselines_cutoff - HISTORY <= hour < ledger.baselines_cutoff for hour in hours):
             ledger.baselines_cutoff = 0
         self._commit()
-        self.say(f"Counted {_some(len(hours), 'hour')} and {_some(len(days), 'day')}.")
+        self.say(f"Counted {counted(len(hours), 'hour')} and {counted(len(days), 'day')}.")
 
     def report(self) -> None:
         self.lock.confirm()
         publish_reports(self.engine, self.settings, self.store, self.ledger, _new_version(self.ledger))
         if self.ledger.unreported_days:
-            self.say(f"Published the reports of {_some(len(self.ledger.unreported_days), 'day')}.")
+            self.say(f"Published the reports of {counted(len(self.ledger.unreported_days), 'day')}.")
             self.ledger.unreported_days = set()
             self._commit()
 
@@ -186,13 +196,13 @@ class Run:
 
     def tidy(self, thorough: bool) -> None:
         merged = upkeep.compact(self.engine, self.lake, self.ledger, 2 if thorough else upkeep.MANY_FILES)
-        now, removed = time.time_ns() // 1_000_000, 0
+        now, removed = clock.now(), 0
         if due := thorough or now - self.ledger.vacuumed_at > DAY:
             removed, self.ledger.vacuumed_at = upkeep.vacuum(self.lake), now
         if merged or due:
             self._commit()
         if thorough or merged or removed:
-            self.say(f"Merging saved {_some(merged, 'file')}. Removed {_some(removed, 'old file')}.")
+            self.say(f"Merged {counted(merged, 'file')}. Removed {counted(removed, 'old file')}.")
 
     def _catch_up(self, patient: bool) -> tuple[Archived, Held | None]:
         if not patient:
@@ -213,8 +223,4 @@ class Run:
 
 def _new_version(ledger: Ledger) -> int:
     """By the clock, so that none is used twice even if the ledger and Cassandra are both lost."""
-    return max(time.time_ns() // 1_000_000, ledger.version + 1)
-
-
-def _some(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'' if number == 1 else 's'}"
+    return max(clock.now(), ledger.version + 1)

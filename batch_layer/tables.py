@@ -44,8 +44,8 @@ SET_ASIDE = Table(
     order="received",
 )
 # Every post id that has been seen, to find repeats and the time of a deleted post. A row without a time
-# is a delete.
-POST_IDS = Table("post_ids", {"post": NUMBER, "time": TIME}, order="post")
+# is a delete. Hashes don't compress, and bare ones can be searched in place.
+POST_IDS = Table("post_ids", {"post": NUMBER, "time": TIME}, order="post", compressed=False)
 # A row per tag of each post's first copy. A post's rows are adjacent.
 USES = Table(
     "uses",

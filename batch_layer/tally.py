@@ -13,11 +13,11 @@ import polars as pl
 
 from batch_layer.tables import SLOT_COLUMNS
 from upswell.core.exact import best_spellings
+from upswell.core.history import SLOT
 from upswell.core.scopes import scope_name, scopes_of
 from upswell.core.tags import tag_keys
-from upswell.core.windows import HOUR, MINUTE
+from upswell.core.windows import HOUR
 
-SLOT = 5 * MINUTE
 SLOTS = HOUR // SLOT
 
 

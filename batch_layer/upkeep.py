@@ -6,8 +6,9 @@ from urllib.parse import unquote
 
 from batch_layer.engine import Engine, bundles
 from batch_layer.ledger import Change, Ledger
-from batch_layer.tables import BASELINES, DERIVED, MESSAGES, RUNS, STARTS
-from upswell.storage.delta import KEEP_REPLACED_HOURS, DataFile, Lake, Table
+from batch_layer.post_ids import merges
+from batch_layer.tables import BASELINES, DERIVED, MESSAGES, POST_IDS, RUNS, STARTS
+from upswell.storage.delta import HIGHEST, KEEP_REPLACED_HOURS, LOWEST, DataFile, Lake, Table, overlapping
 
 FILE_ROWS = 1_000_000
 # A plain run merges a table's small files once it has this many.
@@ -15,17 +16,24 @@ MANY_FILES = 48
 
 
 def compact(engine: Engine, lake: Lake, ledger: Ledger, at_least: int) -> int:
-    """Notes the changes in the ledger, and returns how many files they save."""
-    tasks: list[tuple[Table, list[DataFile]]] = []
+    """Notes the changes in the ledger, and returns how many files they replace."""
+    tasks: list[tuple[Table, list[DataFile], int, int]] = []
     for table in (*DERIVED, RUNS):
-        small = [file for file in lake.files(table) if file.rows < FILE_ROWS // 2]
+        files = lake.files(table)
+        small = [file for file in files if file.rows < FILE_ROWS // 2]
         if len(small) >= at_least:
-            tasks += [(table, files) for files in bundles(small, FILE_ROWS) if len(files) > 1]
-    for name, removed, added in engine.run(tasks, partial(_merge, lake)):
-        change = ledger.pending.setdefault(name, Change(data_change=False))
-        change.added += added
-        change.removed += removed
-    return sum(len(files) - 1 for _, files in tasks)
+            tasks += [(table, some, LOWEST, HIGHEST) for some in bundles(small, FILE_ROWS) if len(some) > 1]
+        if table is POST_IDS:
+            for layers, stretches in merges(
+                [file for file in files if file.rows >= FILE_ROWS // 2], FILE_ROWS
+            ):
+                tasks += [(table, overlapping(layers, *stretch), *stretch) for stretch in stretches]
+    for (table, *_), added in zip(tasks, engine.run(tasks, partial(_merge, lake)), strict=True):
+        ledger.pending.setdefault(table.name, Change(data_change=False)).added += added
+    replaced = {(table.name, file) for table, files, *_ in tasks for file in files}
+    for name, file in sorted(replaced):
+        ledger.pending[name].removed.append(file)
+    return len(replaced)
 
 
 def vacuum(lake: Lake, hours: int = KEEP_REPLACED_HOURS) -> int:
@@ -42,10 +50,6 @@ def vacuum(lake: Lake, hours: int = KEEP_REPLACED_HOURS) -> int:
     return removed
 
 
-def _merge(lake: Lake, task: tuple[Table, list[DataFile]]) -> tuple[str, list[DataFile], list[DataFile]]:
-    table, files = task
-    return (
-        table.name,
-        files,
-        lake.write(table, lake.read(table, files).sort(table.order, maintain_order=True)),
-    )
+def _merge(lake: Lake, task: tuple[Table, list[DataFile], int, int]) -> list[DataFile]:
+    table, files, low, high = task
+    return lake.write(table, lake.read(table, files, low, high).sort(table.order, maintain_order=True))

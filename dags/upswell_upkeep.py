@@ -1,7 +1,7 @@
 """### Table upkeep
 
-Compacts the Delta tables, removes the files that they have replaced, lets old views expire, and applies
-`UPSWELL_RETENTION_DAYS`. It is safe beside the running archive.
+Compacts the Delta tables and removes the files that they have replaced. It is safe beside the running
+archive.
 
 **Runs** daily at 03:30 UTC, on all that is due, so one run makes up for any that were missed.
 

@@ -1,6 +1,5 @@
 """Decides which years to review again, and publishes their reports."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -15,6 +14,7 @@ from batch_layer.year.assembly import assemble
 from batch_layer.year.frame import Frame, day_number
 from batch_layer.year.lists import PAIR, Choice, choose_lists, daily_totals
 from batch_layer.year.people import count_people
+from upswell import clock
 from upswell.core.errors import UpswellError
 from upswell.core.hashing import hash_text
 from upswell.core.year_report import YearReport
@@ -69,7 +69,7 @@ def _edition(ledger: Ledger, year: int, uses: Counter[int], choice: Choice) -> E
     # The tables' ids tell a recount from scratch, whose sequences start again, from the first.
     source = counted, sorted(ledger.tables.items()), sorted(choice.blocked), sorted(choice.rejected)
     return Edition(
-        made_at=time.time_ns() // 1_000_000,
+        made_at=clock.now(),
         outline=hash_text(repr((ledger.zone, choice.min_authors, year + 1 in uses, _ended(ledger, year)))),
         rules=hash_text(repr((ledger.banned, sorted(ledger.aliases.items())))),
         source=hash_text(repr(source)),

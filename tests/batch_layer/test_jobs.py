@@ -13,10 +13,10 @@ from batch_layer import tally as tallying
 from batch_layer.days import date_of, day_of, day_start, hours_of
 from batch_layer.engine import join_parcels
 from batch_layer.tables import DELETED, SLOT_COLUMNS
-from batch_layer.tally import SLOT, Tally, with_slots
+from batch_layer.tally import Tally, with_slots
 from upswell.cli.batch import batch
 from upswell.core.errors import UpswellError
-from upswell.core.history import hour_rows
+from upswell.core.history import SLOT, hour_rows
 from upswell.core.windows import DAY, HOUR
 from upswell.settings import Settings
 from upswell.storage.delta import FORMAT_PROPERTY, Lake

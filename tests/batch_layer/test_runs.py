@@ -12,7 +12,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from batch_layer import catching_up, counts, ledger, recent, upkeep
+from batch_layer import catching_up, counts, intake, ledger, recent, upkeep
 from batch_layer.checks import CheckFailed
 from batch_layer.locks import run_lock
 from batch_layer.tables import USES
@@ -202,12 +202,31 @@ def test_hot_tags_are_split_so_that_no_task_grows_with_them(site, monkeypatch):
     site.check()
     assert 0 < largest[0] < 2.5 * shard_uses
     assert site.table("hourly_counts").sort("hour", "scope", "key").equals(whole)
-    assert site.state.taken_back.keys() == {tag_hash("smear")}
+    assert site.state.taken_back_posts == {tag_hash("smear"): 200}
 
     for module in (counts, recent):
         monkeypatch.setattr(module, "SHARD_USES", 2_000)
     site.batch("hourly", (0, hour), on_spark=True)
     site.check()
+
+
+def test_a_message_that_comes_over_and_over_fills_no_shard(site, monkeypatch):
+    stuck, gone = (post(name, now() - HOUR, name) for name in ("stuck", "gone"))
+    site.send([stuck, gone])
+    site.send([stuck | {"hashtags": ["changed", "twice"]}, delete(gone), gone] * 100)
+    sizes, gather = [], intake._gather
+    monkeypatch.setattr(
+        intake, "_gather", lambda *args: sizes.append(len(args[-1].get("posts", ()))) or gather(*args)
+    )
+    site.batch()
+    site.check()
+    assert [site.state.messages[name] for name in ("counted", "taken_back", "repeat", "delete")] == [
+        1,
+        1,
+        200,
+        100,
+    ]
+    assert max(sizes) < 100
 
 
 def test_days_follow_the_zone_and_its_change(site):
@@ -249,6 +268,7 @@ def test_a_banned_campaign_leaves_the_live_lists_and_the_live_error_is_recorded(
     site.batch()
     site.check()
     assert site.state.taken_back == {tag_hash("smear"): at + 99, tag_hash("junk"): at + 9}
+    assert site.state.taken_back_posts == {tag_hash("smear"): 100, tag_hash("junk"): 10}
     assert site.state.live_error == pytest.approx(1 / 9) == site.table("runs")["live_error"][0]
 
     # What a banned author sends later never reached the live counts, so it can't push a tag off them.
