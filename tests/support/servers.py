@@ -1,9 +1,10 @@
 """The Kafka and Cassandra that the tests share."""
 
 import os
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+import psutil
 from confluent_kafka.admin import AdminClient
 
 from tests.support import wait_for
@@ -12,8 +13,8 @@ from upswell.jvm.logs import log_path
 from upswell.local.cassandra import cassandra_service
 from upswell.local.kafka import kafka_service
 from upswell.local.ports import LOOPBACK, Ports
-from upswell.local.processes import spawn, stop
-from upswell.storage.cassandra import _cluster
+from upswell.local.processes import kill_group, spawn
+from upswell.storage.cassandra_client import cassandra_client
 
 # Tests create many keyspaces, and none has to outlast a crash.
 QUICK_SCHEMA = [
@@ -27,6 +28,42 @@ QUICK_SCHEMA = [
 class Servers:
     kafka: str
     cassandra: str
+
+
+class Processes:
+    """Services by name. All that still run are killed at the end."""
+
+    def __init__(self, home):
+        self.home, self.services, self.running = home, {}, {}
+
+    def start(self, *services):
+        """Side by side. Returns when all are ready."""
+        for service in services:
+            self.services[service.name], self.running[service.name] = service, spawn(service, self.home)
+        for service in services:
+            process = self.running[service.name]
+            wait_for(lambda s=service, p=process: p.poll() is not None or s.ready(), 600)
+            assert process.poll() is None, log_path(self.home, service.name).read_text()[-4000:]
+
+    def family(self, name):
+        leader = psutil.Process(self.running[name].pid)
+        return [leader, *leader.children(recursive=True)]
+
+    def kill(self, name):
+        """With all that it started, and with no chance to say goodbye."""
+        if self.running[name].poll() is None:
+            for process in self.family(name):
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+        kill_group(self.running[name].pid)
+        self.running.pop(name).wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for name in reversed(list(self.running)):
+            self.kill(name)
 
 
 def given_servers():
@@ -43,16 +80,9 @@ def started_servers(home, cache):
         cassandra_service(home, cache, cassandra, ports.choose(), QUICK_SCHEMA),
         kafka_service(home, cache, kafka, ports.choose()),
     ]
-    processes = [spawn(service, home) for service in services]
-    try:
-        for service, process in zip(services, processes, strict=True):
-            wait_for(lambda s=service, p=process: p.poll() is not None or s.ready(), 300)
-            assert process.poll() is None, log_path(home, service.name).read_text()
+    with Processes(home) as processes:
+        processes.start(*services)
         yield Servers(f"{LOOPBACK}:{kafka}", f"{LOOPBACK}:{cassandra}")
-    finally:
-        stop([process.pid for process in processes], patience=0)
-        for process in processes:
-            process.wait()
 
 
 def remove_data(made):
@@ -61,7 +91,7 @@ def remove_data(made):
     topics = [topic for settings in made for topic in (settings.kafka_topic, settings.moderation_topic)]
     for deleted in admin.delete_topics(topics).values():
         deleted.exception()  # many were never created
-    with _cluster(made[0], 120) as cluster:
+    with cassandra_client(made[0], 120) as cluster:
         session = cluster.connect()
         for settings in made:
             session.execute(f"DROP KEYSPACE IF EXISTS {settings.cassandra_keyspace}")

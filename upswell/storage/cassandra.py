@@ -1,27 +1,30 @@
-"""Cassandra holds packed views, one value to a key. Every write is absolute, so any can be repeated."""
+"""Cassandra holds packed views, one value to a key. Every write is absolute, so any can be repeated.
 
-import ssl
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+A value too large for one row goes into chunks under a new random name. Its own row, written last, names
+them. So a reader gets the old value or the new one, whole.
+"""
+
+import json
+import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
-from cassandra import ConsistencyLevel, DriverException, InvalidRequest
-from cassandra.auth import PlainTextAuthProvider
-from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile, NoHostAvailable
+from cassandra import InvalidRequest
 from cassandra.concurrent import execute_concurrent_with_args
-from cassandra.connection import ConnectionException
-from cassandra.policies import ConstantReconnectionPolicy, DCAwareRoundRobinPolicy, TokenAwarePolicy
-from cassandra.protocol import ErrorMessage
-from cassandra.query import tuple_factory
+from cassandra.query import SimpleStatement
 
 from upswell.core.errors import Unavailable
 from upswell.settings import Settings
+from upswell.storage.cassandra_client import cassandra_client, reaching
 from upswell.storage.packing import pack, require_format, unpack
 
 SCHEMA_FORMAT = 1
 # Live views are overwritten every few seconds and batch views hourly, so they compact apart.
 TABLES = ("state", "live_views", "batch_views", "reports", "moderation")
+ROW_BYTES = 900_000  # Amazon Keyspaces refuses a row over 1 MB, with its keys
+CHUNKED = b"\xff"  # where a packed value has its format; then "name/count" of the chunks
+CHUNKS_OUTLAST_SECONDS = 600  # the row that names them
 T = TypeVar("T")
 
 
@@ -42,42 +45,48 @@ class Store:
     """A connection. It is thread-safe, and must be opened after any fork."""
 
     def __init__(self, settings: Settings, timeout: float = 10) -> None:
-        if not settings.cassandra_hosts:
-            raise Unavailable("No Cassandra is set. Run `upswell up`, or set UPSWELL_CASSANDRA_HOSTS.")
         self._settings = settings
-        self._cluster = _cluster(settings, timeout)
+        self._cluster = cassandra_client(settings, timeout)
         try:
-            with self._reaching():
+            with reaching(settings):
                 self._session = self._cluster.connect()
+                found = self._schema_format()
+                require_format("The Cassandra schema", found or SCHEMA_FORMAT, SCHEMA_FORMAT)
                 try:
                     self._prepare()
                 except InvalidRequest:
                     self._create_schema()
-            if (found := self.get(SCHEMA)) is None:
+            if found is None:
                 self.put(SCHEMA, SCHEMA_FORMAT)
-            require_format("The Cassandra schema", found or SCHEMA_FORMAT, SCHEMA_FORMAT)
         except BaseException:
             self.close()
             raise
 
     def get(self, shelf: Shelf[T], key: str = "", part: str = "") -> T | None:
-        rows = self._run("get", shelf, [(shelf.name, key, part)])[0]
-        return unpack(rows[0][0], shelf.kind) if rows else None
+        return self._whole(shelf, key, part, self._row(shelf, key, part))
 
     def parts(self, shelf: Shelf[T], key: str = "") -> dict[str, T]:
         rows = self._run("parts", shelf, [(shelf.name, key)])[0]
-        return {part: unpack(value, shelf.kind) for part, value in rows}
+        values = ((part, self._whole(shelf, key, part, row)) for part, row in rows)
+        return {part: value for part, value in values if value is not None}
 
     def put(self, shelf: Shelf[T], value: T, key: str = "", part: str = "") -> None:
         self.put_many(shelf, [(key, part, value)])
 
     def put_many(self, shelf: Shelf[T], values: Iterable[tuple[str, str, T]]) -> None:
         """Takes (key, part, value), and returns when all are stored."""
-        rows = [(shelf.name, key, part, pack(value), shelf.keep_seconds) for key, part, value in values]
+        rows = []
+        for key, part, value in values:
+            if len(packed := pack(value)) > ROW_BYTES:
+                self._put_in_chunks(shelf, key, part, packed)
+            else:
+                rows.append((shelf.name, key, part, packed, shelf.keep_seconds))
         self._run("put", shelf, rows)
 
     def delete(self, shelf: Shelf[T], addresses: Iterable[tuple[str, str]]) -> None:
+        addresses = list(addresses)
         self._run("delete", shelf, [(shelf.name, key, part) for key, part in addresses])
+        self._run("delete_parts", shelf, [_chunks_key(shelf, key, part) for key, part in addresses])
 
     def close(self) -> None:
         self._cluster.shutdown()
@@ -88,13 +97,49 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _row(self, shelf: Shelf, key: str, part: str) -> bytes | None:
+        rows = self._run("get", shelf, [(shelf.name, key, part)])[0]
+        return rows[0][0] if rows else None
+
+    def _whole(self, shelf: Shelf[T], key: str, part: str, row: bytes | None) -> T | None:
+        while addresses := _chunk_addresses(shelf, key, part, row):
+            chunks = self._run("get", shelf, addresses)
+            if all(chunks):
+                return unpack(b"".join(rows[0][0] for rows in chunks), shelf.kind)
+            # The value was replaced or deleted while it was read.
+            before, row = row, self._row(shelf, key, part)
+            if row == before:
+                raise Unavailable(f"Cassandra lacks a part of the value {shelf.name} {key} {part}".strip())
+        return unpack(row, shelf.kind) if row else None
+
+    def _put_in_chunks(self, shelf: Shelf, key: str, part: str, packed: bytes) -> None:
+        chunks = [packed[start : start + ROW_BYTES] for start in range(0, len(packed), ROW_BYTES)]
+        old, new = self._row(shelf, key, part), CHUNKED + f"{secrets.token_hex(8)}/{len(chunks)}".encode()
+        keep = shelf.keep_seconds and shelf.keep_seconds + CHUNKS_OUTLAST_SECONDS
+        for address, chunk in zip(_chunk_addresses(shelf, key, part, new), chunks, strict=True):
+            self._run("put", shelf, [(*address, chunk, keep)])
+        self._run("put", shelf, [(shelf.name, key, part, new, shelf.keep_seconds)])
+        # The old row still stands if a host with a faster clock wrote it.
+        if (replaced := _chunk_addresses(shelf, key, part, old)) and self._row(shelf, key, part) != old:
+            self._run("delete", shelf, replaced)
+
     def _run(self, action: str, shelf: Shelf, rows: list[tuple]) -> list[list[tuple]]:
         statement = self._statements[shelf.table, action]
-        with self._reaching():
+        with reaching(self._settings):
             if len(rows) == 1:
                 return [list(self._session.execute(statement, rows[0]))]
             results = execute_concurrent_with_args(self._session, statement, rows, concurrency=32)
             return [list(result) for _, result in results]
+
+    def _schema_format(self) -> int | None:
+        """Asked before anything is prepared or created, since a later release may have other tables."""
+        table = f"{self._settings.cassandra_keyspace}.{SCHEMA.table}"
+        query = f"SELECT value FROM {table} WHERE name = '{SCHEMA.name}' AND key = '' AND part = ''"
+        try:
+            row = self._session.execute(SimpleStatement(query, is_idempotent=True)).one()
+        except InvalidRequest:
+            return None
+        return unpack(row[0], SCHEMA.kind) if row else None
 
     def _prepare(self) -> None:
         queries = {
@@ -102,6 +147,7 @@ class Store:
             "parts": "SELECT part, value FROM {} WHERE name = ? AND key = ?",
             "put": "INSERT INTO {} (name, key, part, value) VALUES (?, ?, ?, ?) USING TTL ?",
             "delete": "DELETE FROM {} WHERE name = ? AND key = ? AND part = ?",
+            "delete_parts": "DELETE FROM {} WHERE name = ? AND key = ?",
         }
         keyspace = self._settings.cassandra_keyspace
         self._statements = {
@@ -128,36 +174,15 @@ class Store:
             )
         self._prepare()
 
-    @contextmanager
-    def _reaching(self) -> Iterator[None]:
-        try:
-            yield
-        except (NoHostAvailable, DriverException, ConnectionException, ErrorMessage) as error:
-            raise Unavailable(f"Cassandra at {self._settings.cassandra_hosts} failed: {error}") from error
+
+def _chunks_key(shelf: Shelf, key: str, part: str) -> tuple[str, str]:
+    """All chunks of one address share a partition, so deleting it also takes those of unfinished writes."""
+    return f"{shelf.name}/chunks", json.dumps([key, part], ensure_ascii=False)
 
 
-def _cluster(settings: Settings, timeout: float) -> Any:
-    addresses = [address.strip().partition(":") for address in settings.cassandra_hosts.split(",")]
-    profile = ExecutionProfile(
-        load_balancing_policy=TokenAwarePolicy(DCAwareRoundRobinPolicy()),
-        consistency_level=ConsistencyLevel.name_to_value[settings.cassandra_consistency],
-        request_timeout=timeout,
-        row_factory=tuple_factory,
-    )
-    by_name = len(addresses) == 1 and addresses[0][0][-1:].isalpha()
-    login = PlainTextAuthProvider(settings.cassandra_user, settings.cassandra_password.get_secret_value())
-    return Cluster(
-        [(host, int(port or 9042)) for host, _, port in addresses],
-        execution_profiles={EXEC_PROFILE_DEFAULT: profile},
-        protocol_version=4,
-        compression=False,  # values are compressed already
-        auth_provider=login if settings.cassandra_user else None,
-        ssl_context=ssl.create_default_context(cafile=settings.cassandra_ca_file or None)
-        if settings.cassandra_tls
-        else None,
-        # A service behind one name, such as Amazon Keyspaces, has no address in its certificate.
-        ssl_options={"server_hostname": addresses[0][0]} if settings.cassandra_tls and by_name else None,
-        reconnection_policy=ConstantReconnectionPolicy(1, max_attempts=None),
-        connect_timeout=timeout,
-        schema_metadata_enabled=False,
-    )
+def _chunk_addresses(shelf: Shelf, key: str, part: str, row: bytes | None) -> list[tuple[str, str, str]]:
+    """Empty unless the row names chunks."""
+    if not row or not row.startswith(CHUNKED):
+        return []
+    name, count = row[1:].decode().split("/")
+    return [(*_chunks_key(shelf, key, part), f"{name}/{number}") for number in range(int(count))]
