@@ -1,10 +1,9 @@
-import asyncio
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from confluent_kafka.admin import AdminClient, ConfigResource
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from tests.support.topics import read_topic
 from upswell.core.errors import Unavailable, UpswellError
@@ -63,12 +62,17 @@ def test_a_missing_certificate_file_is_named():
         Sender(Settings(kafka_servers="a:1", kafka_protocol="SSL", kafka_ca_file="/no/such.pem"))
 
 
-def test_topics_are_stamped_on_receipt_and_decisions_are_kept(settings):
+@pytest.mark.parametrize("made_beforehand", [False, True])
+def test_topics_are_stamped_on_receipt_and_decisions_are_kept(settings, made_beforehand):
     with pytest.raises(Unavailable, match="has no topic"):
         watermarks(settings, settings.kafka_topic)
-    ensure_topics(settings)
-    ensure_topics(settings)
     admin = AdminClient(client_config(settings))
+    if made_beforehand:
+        plain = [NewTopic(settings.kafka_topic, 2), NewTopic(settings.moderation_topic, 1)]
+        for created in admin.create_topics(plain).values():
+            created.result()
+    ensure_topics(settings)
+    ensure_topics(settings)
 
     def config(topic, name):
         (described,) = admin.describe_configs([ConfigResource("topic", topic)]).values()
@@ -89,7 +93,7 @@ def test_all_that_was_acknowledged_is_on_the_topic_once(settings):
             sender.send([b"x" * 2_000_000])
         time.sleep(0.01)
         between = time.time_ns() // 1_000_000
-        asyncio.run(sender.send_async(values[19_000:]))
+        sender.send(values[19_000:])
     assert sorted(read_topic(settings), key=int) == values
     assert sum(offsets_at(settings, settings.kafka_topic, between).values()) == 19_000
     assert sum(offsets_at(settings, settings.kafka_topic, 2 * between).values()) == 20_000

@@ -1,11 +1,12 @@
 """The folder or bucket that holds the Delta tables and the stream's state."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 from pyarrow import fs
 
-from upswell.core.errors import UpswellError
+from upswell.core.errors import Unavailable, UpswellError
 from upswell.settings import Settings
 
 
@@ -22,7 +23,21 @@ def open_filesystem(url: str, s3_endpoint: str) -> tuple[fs.FileSystem, str]:
         return fs.LocalFileSystem(), root
     if scheme != "s3":
         raise UpswellError(f"Bad setting data_url: {url} is neither a folder nor an s3:// URL.")
-    return fs.S3FileSystem(endpoint_override=s3_endpoint or None, region=_region(s3_endpoint)), path
+    return _store_of(path.partition("/")[0], s3_endpoint, os.getpid()), path
+
+
+@cache
+def _store_of(bucket: str, s3_endpoint: str, _process: int) -> fs.S3FileSystem:
+    """Kept, because a new client looks up its credentials and opens new connections."""
+    where = f"s3://{bucket} at {s3_endpoint or 'AWS'}"
+    store = fs.S3FileSystem(endpoint_override=s3_endpoint or None, region=_region(s3_endpoint))
+    try:
+        found = store.get_file_info(bucket)
+    except OSError as error:
+        raise Unavailable(f"Can't use {where}. Check the address and the AWS credentials. {error}") from None
+    if found.type == fs.FileType.NotFound:
+        raise UpswellError(f"Bad setting data_url: there is no bucket {where}.")
+    return store
 
 
 def storage_options(s3_endpoint: str) -> dict[str, str] | None:
