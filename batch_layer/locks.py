@@ -22,6 +22,8 @@ class _Lease:
     """A bucket has no locks. A claimant writes its name to Cassandra, and wins if it then reads no other."""
 
     def __init__(self, settings: Settings, name: str) -> None:
+        if settings.cassandra_consistency == "LOCAL_ONE":  # two claimants could each ask another node
+            settings = settings.model_copy(update={"cassandra_consistency": "LOCAL_QUORUM"})
         self._settings, self._name, self._holder = settings, name, secrets.token_hex(8)
         self._released = threading.Event()
         self._renewed = 0.0

@@ -103,5 +103,6 @@ class Checkpoint:
 
     def _write(self, name: str, content: bytes) -> None:
         path = f"{self._root}/{name}"
-        self._files.create_dir(path.rpartition("/")[0])
+        if isinstance(self._files, fs.LocalFileSystem):
+            self._files.create_dir(path.rpartition("/")[0])
         replace_file(self._files, path, content)

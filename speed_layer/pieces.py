@@ -5,7 +5,9 @@ No Python worker owns a shard, and a round that fails leaves the state of the ro
 
 import hashlib
 import mmap
+import os
 import secrets
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
@@ -42,9 +44,7 @@ class Pieces:
     def __init__(self, filesystem: fs.FileSystem, folder: str, sequence: int) -> None:
         self._filesystem, self._folder, self._sequence = filesystem, folder, sequence
         self._remote = not isinstance(filesystem, fs.LocalFileSystem)
-        # A remote shard is mapped from copies on this machine.
-        copies = Path(tempfile.gettempdir(), f"upswell-{hashlib.sha256(folder.encode()).hexdigest()[:16]}")
-        self._local = copies if self._remote else Path(folder)
+        self._local = _copies_of(Path(folder)) if self._remote else Path(folder)
         self._local.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._mapped: dict[str, mmap.mmap] = {}
 
@@ -138,3 +138,16 @@ class Pieces:
 
     def _path(self, name: str) -> str:
         return f"{self._folder}/{name}"
+
+
+def _copies_of(folder: Path) -> Path:
+    """Where this machine maps a remote folder from. Its copies of other generations are deleted."""
+    generation, stream = folder.parent.name, bytes(folder.parent.parent)
+    copies = Path(tempfile.gettempdir(), f"upswell-{os.getuid()}-{hashlib.sha256(stream).hexdigest()[:16]}")
+    copies.mkdir(mode=0o700, exist_ok=True)
+    if copies.lstat().st_uid != os.getuid():
+        raise UpswellError(f"{copies} belongs to another user. Delete it, or set TMPDIR.")
+    for other in copies.iterdir():
+        if other.name != generation:
+            shutil.rmtree(other, ignore_errors=True)
+    return copies / generation / folder.name

@@ -44,7 +44,8 @@ def spark_session(settings: Settings, name: str, *, light: bool = False, **conf:
     if settings.spark_master:
         options.setMaster(settings.spark_master)
     on_one_machine = (options.get("spark.master") or "local").startswith("local")
-    for key, value in (DEFAULTS | _s3(settings) | (_one_machine(settings) if on_one_machine else {})).items():
+    sized = _one_machine(settings) if on_one_machine else _cluster(settings)
+    for key, value in (DEFAULTS | _s3(settings) | sized).items():
         options.setIfMissing(key, value)
     builder = SparkSession.builder.config(conf=options).config(map=conf)  # type: ignore[arg-type]
     return builder.getOrCreate()
@@ -101,6 +102,11 @@ def _one_machine(settings: Settings) -> dict[str, str]:
         "spark.ui.retainedTasks": "200",
         "spark.sql.ui.retainedExecutions": "10",
     }
+
+
+def _cluster(settings: Settings) -> dict[str, str]:
+    # Delta's default is 50 tasks for each commit of the archive, on the cores that the live query needs.
+    return {"spark.databricks.delta.snapshotPartitions": str(settings.shards)}
 
 
 def _s3(settings: Settings) -> dict[str, str]:
