@@ -9,7 +9,7 @@ import pytest
 from upswell.jvm.java import QUICK_COMPILER
 from upswell.settings import Settings
 
-NEED_SERVERS = {"servers", "spark", "platform"}
+NEED_SERVERS = {"servers", "spark", "platform", "make_secured"}
 
 # A developer's own settings must not steer the tests to their installation.
 for variable in {f"UPSWELL_{name.upper()}" for name in Settings.model_fields} - {"UPSWELL_CACHE"}:
@@ -98,3 +98,17 @@ def platform(make_settings):
         yield running
     finally:
         running.run("down")
+
+
+@pytest.fixture(scope="session")
+def make_secured(tmp_path_factory):
+    """Makes settings for a Kafka and a Cassandra that take only TLS and logins, and no row over 1 MB."""
+    from tests.support.secured import start_secured
+    from tests.support.servers import Processes
+    from upswell.local.ports import Ports
+
+    cache = Settings().cache
+    ports = Ports(cache)
+    with Processes(tmp_path_factory.mktemp("secured")) as processes:
+        reaching = start_secured(processes, cache, ports, nodes=1)
+        yield lambda **changes: Settings(**reaching | changes, home=processes.home)

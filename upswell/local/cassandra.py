@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from upswell.jvm.jars import CASSANDRA
@@ -35,11 +35,17 @@ LOGGING = """\
 
 
 def cassandra_service(
-    home: Path, cache: Path, port: int, storage_port: int, java_options: Sequence[str] = ()
+    home: Path,
+    cache: Path,
+    port: int,
+    storage_port: int,
+    java_options: Sequence[str] = (),
+    overrides: Mapping[str, object] | None = None,
 ) -> Service:
     folder = home / "cassandra"
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "cassandra.yaml").write_text(json.dumps(_config(port, storage_port), indent=2))
+    config = _config(port, storage_port) | dict(overrides or {})
+    (folder / "cassandra.yaml").write_text(json.dumps(config, indent=2))
     (folder / "logback.xml").write_text(LOGGING)
     jars = CASSANDRA.jars(cache)
     command = [
@@ -59,7 +65,9 @@ def cassandra_service(
         *java_options,
         *("-cp", os.pathsep.join(jars), "org.apache.cassandra.service.CassandraDaemon"),
     ]
-    return Service("cassandra", command, lambda: is_listening(port), folder=folder)
+    return Service(
+        "cassandra", command, lambda: is_listening(port, str(config["rpc_address"])), folder=folder
+    )
 
 
 def _config(port: int, storage_port: int) -> dict:

@@ -4,6 +4,7 @@ import os
 import subprocess
 import uuid
 from base64 import b64encode
+from collections.abc import Sequence
 from pathlib import Path
 
 from confluent_kafka import KafkaException
@@ -43,16 +44,26 @@ auto.create.topics.enable=false
 """
 
 
-def kafka_service(home: Path, cache: Path, port: int, controller_port: int) -> Service:
-    """Writes the configuration, and formats the storage if it is new."""
+def kafka_service(
+    home: Path,
+    cache: Path,
+    port: int,
+    controller_port: int,
+    java_options: Sequence[str] = (),
+    overrides: Sequence[str] = (),
+    cluster: uuid.UUID | None = None,
+) -> Service:
+    """Writes the configuration, with `overrides` as its last lines, and formats the storage if it is new."""
     folder = home / "kafka"
     folder.mkdir(parents=True, exist_ok=True)
     config = folder / "server.properties"
-    config.write_text(PROPERTIES.format(host=LOOPBACK, port=port, controller_port=controller_port))
-    jvm = [java(cache), *SERVER_OPTIONS, LOG_OPTION, "-Xmx512m", "-cp", os.pathsep.join(KAFKA.jars(cache))]
+    properties = PROPERTIES.format(host=LOOPBACK, port=port, controller_port=controller_port)
+    config.write_text(properties + "\n".join(overrides))
+    jvm = [java(cache), *SERVER_OPTIONS, LOG_OPTION, "-Xmx512m", *java_options]
+    jvm += ["-cp", os.pathsep.join(KAFKA.jars(cache))]
     if not (folder / "data" / "meta.properties").exists():
-        cluster = b64encode(uuid.uuid4().bytes, b"AB").decode().rstrip("=")
-        command = [*jvm, "kafka.tools.StorageTool", "format", "-t", cluster, "-c", config.name]
+        name = b64encode((cluster or uuid.uuid4()).bytes, b"AB").decode().rstrip("=")
+        command = [*jvm, "kafka.tools.StorageTool", "format", "-t", name, "-c", config.name]
         with open_log(home, "kafka") as log:
             if subprocess.run(command, cwd=folder, stdout=log, stderr=log).returncode:
                 raise UpswellError(f"Kafka could not set up {folder}. See {log_path(home, 'kafka')}")
