@@ -1,0 +1,1 @@
+"""Upswell from its wheel on a cluster of processes, compared with Upswell on one machine."""
