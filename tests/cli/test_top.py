@@ -103,3 +103,15 @@ def test_reads_a_pipe_and_loads_nothing_heavy():
     )
     answer, loaded = done.stdout.splitlines()
     assert (json.loads(answer)["trending"][0]["hashtag"], loaded) == ("a", "set()")
+
+
+def test_files_that_each_number_their_rows_are_all_counted(tmp_path):
+    for name, tag in {"1-january": "a", "2-february": "b", "3-january-again": "a"}.items():
+        (tmp_path / f"{name}.csv").write_text(f"id,text,date\n1,#{tag},2024-01-01\n2,#{tag},2024-01-02\n")
+    for sort in ("count", "authors"):
+        result = CliRunner().invoke(upswell, ["top", str(tmp_path), "--json", "--sort", sort])
+        assert [(row["hashtag"], row["count"]) for row in json.loads(result.stdout)["trending"]] == [
+            ("a", 2),
+            ("b", 2),
+        ]
+        assert "Left out 2 posts" in result.stderr

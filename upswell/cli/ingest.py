@@ -4,10 +4,15 @@ from typing import Any
 
 import click
 
-from upswell.cli.reading import counted, file_options, reading
+from upswell.cli.reading import file_options, reading
 from upswell.core.errors import Unavailable, UpswellError
+from upswell.core.wording import counted
 
 UNACKNOWLEDGED_BATCHES = 2
+NUMBERED = (
+    "The id column counts 1, 2, 3, and a post with an id that was sent before is a repeat. If each of your "
+    "files starts again at 1, send the others with --column postId="
+)
 
 
 @click.command()
@@ -51,6 +56,8 @@ def ingest(**options: Any) -> None:
             _wait(sending)
     skipped = f" Skipped {counted(reader.skipped, 'record')} other than public posts." * bool(reader.skipped)
     click.echo(f"Sent {counted(posts, 'post')} with {counted(uses, 'hashtag')}.{skipped}")
+    if reader.numbered:
+        click.echo(NUMBERED, err=True)
     if interrupted and reader.size is not None:
         raise click.Abort
 

@@ -12,6 +12,8 @@ from zoneinfo import ZoneInfo
 
 import click
 
+from upswell.core.wording import counted
+
 if TYPE_CHECKING:
     from upswell.formats.reader import Batch, Reader
 
@@ -91,10 +93,6 @@ def reading(
         if refused := reader.refused.total():
             reasons = "; ".join(f"{count:,} × {reason}" for reason, count in reader.refused.most_common(5))
             warn(f"Left out {counted(refused, 'bad row')}: {reasons}.")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _keep_freed_memory() -> None:

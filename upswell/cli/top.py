@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from upswell.cli.durations import duration
-from upswell.cli.reading import counted, file_options, printable, reading
+from upswell.cli.reading import file_options, printable, reading
 from upswell.core.answer import SORTS, WHOLE_INPUT, Answer, Entry, Span, answer
 from upswell.core.errors import UpswellError
 from upswell.core.windows import DAY, WINDOWS
+from upswell.core.wording import counted
 
 if TYPE_CHECKING:
     from upswell.core.events import Messages
@@ -76,6 +77,7 @@ def top(
             from upswell.core.replay import Replay
 
             replay = Replay(messages, **scope, min_authors=min_authors or _min_authors(sort))
+            _tell_repeats(replay.repeats)
             answers = replay.answers(WINDOWS.get(window), sort, k, moment, every)
     for number, one in enumerate(answers):
         click.echo(msgspec.json.encode(one) if as_json else "\n" * (number > 0) + _table(one))
@@ -88,13 +90,17 @@ def _by_count(messages: Iterator["Messages"], k: int, scope: dict) -> Answer:
     found = tally(messages, in_scope(**scope), k)
     if found.first is None or found.last is None:
         raise UpswellError("The input holds deletes, but no post.")
-    if found.repeats:
-        click.echo(f"Left out {counted(found.repeats, 'post')} with a repeated or deleted id.", err=True)
+    _tell_repeats(found.repeats)
     entries = [
         Entry(rank, spelling, count, (count, count), authors, expected=None, score=float(count))
         for rank, (spelling, count, authors) in enumerate(found.leaders.iter_rows(), 1)
     ]
     return answer(entries, Span(None, found.first, found.last), sort="count", **scope)
+
+
+def _tell_repeats(repeats: int) -> None:
+    if repeats:
+        click.echo(f"Left out {counted(repeats, 'post')} with a repeated or deleted id.", err=True)
 
 
 def _moment(text: str, zone: str) -> int:

@@ -36,7 +36,7 @@ class Replay:
     ) -> None:
         self._scope = region, lang, kind
         self._policy = Policy(min_authors=min_authors)
-        self._posts, uses = _gather(batches, in_scope(region, lang, kind))
+        self._posts, uses, self.repeats = _gather(batches, in_scope(region, lang, kind))
         times = self._posts["time"]
         self.first, self.last = int(times.to_numpy().min()), int(times.to_numpy().max())
         self.uses = uses.hstack(self._posts.select("time", "author")[uses["row"]]).sort("time")
@@ -124,8 +124,8 @@ class Replay:
         return signals.mark_unseen(self._traits, unseen[self.uses["row"].to_numpy()])
 
 
-def _gather(batches: Iterable[Messages], scope: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The posts and searches that count, in any scope; and their uses in this one."""
+def _gather(batches: Iterable[Messages], scope: pl.Expr) -> tuple[pl.DataFrame, pl.DataFrame, int]:
+    """The posts and searches that count, in any scope; their uses in this one; and how many don't count."""
     all_posts, all_uses, offset = [], [], 0
     for batch in batches:
         rows = batch.uses["row"]
@@ -149,7 +149,8 @@ def _gather(batches: Iterable[Messages], scope: pl.Expr) -> tuple[pl.DataFrame, 
         raise UpswellError("The input holds no post that is valid and not deleted.")
     owners = uses["row"].to_numpy()
     uses = uses.with_columns(row=(stands.cumsum() - 1)[owners]).filter(stands[owners])
-    return posts.drop("valid", "post", "kind").filter(stands).rechunk(), uses
+    repeats = int((posts["valid"] & (posts["kind"] != "delete")).sum() - stands.sum())
+    return posts.drop("valid", "post", "kind").filter(stands).rechunk(), uses, repeats
 
 
 def _between(rows: pl.DataFrame, column: str, start: int, end: int) -> pl.DataFrame:

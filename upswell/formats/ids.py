@@ -1,4 +1,4 @@
-"""Ids for rows that have none, or one that a spreadsheet has rounded."""
+"""Ids for rows that have none, one that a spreadsheet has rounded, or only their number in a file."""
 
 from dataclasses import replace
 
@@ -18,13 +18,20 @@ class IdMaker:
     So a file loaded twice doubles nothing, while two identical rows in one file are two posts.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, openings: list[str]) -> None:
+        """`openings` gathers the first rows of the files whose ids count 1, 2, 3."""
+        self._openings, self._ids_are_taken = openings, False
         self._seen: list[np.ndarray] = []
         self._made = 0
 
     def complete(self, rows: Rows) -> Rows:
         columns, faults = rows.fields.columns, rows.fields.faults
+        if rows.numbered:
+            self._openings.append(rows.content()[0])
+            self._ids_are_taken = self._openings[-1] != self._openings[0]
         ids = pl.Series(columns["postId"])
+        if self._ids_are_taken:
+            ids = ids.clear(len(ids))
         lacking = np.flatnonzero(
             ids.str.contains(f"^$|{ROUNDED_ID}").fill_null(True).to_numpy() & ~faults.found
         )

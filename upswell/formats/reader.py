@@ -73,6 +73,8 @@ class Reader:
         """Bytes to read; None if a pipe is among the files."""
         self.position = self.valid = self.uses = self.skipped = 0
         self.refused: Counter[str] = Counter()
+        self.numbered: list[str] = []
+        """The first row of each table whose ids count 1, 2, 3."""
 
     def __iter__(self) -> Iterator[Batch]:
         for name, paths in self._groups.items():
@@ -114,7 +116,7 @@ class Reader:
     def _read_source(self, source: Source) -> Iterator[Batch]:
         # Working ahead would hold back a pipe's last rows until more came.
         run: Callable = map if source.pipe else side_by_side
-        ids, before, notes = IdMaker(), self.valid, set[str]()
+        ids, before, notes = IdMaker(self.numbered), self.valid, set[str]()
         complete = map(ids.complete, run(operator.call, _pending_rows(source, self._options)))
         for batch in run(_checked, complete):
             for note in sorted({*batch.rows.notes, *_untimed(batch)} - notes):

@@ -31,6 +31,8 @@ class Rows:
     skipped: int = 0
     """Records that are not public posts, and so are not among the rows."""
     notes: tuple[str, ...] = ()
+    numbered: bool = False
+    """Whether these open a table whose ids count 1, 2, 3, as another table's may too."""
 
 
 # Reading is in order, but the work that it leaves to these can be done side by side.

@@ -32,6 +32,7 @@ class Table:
         self.columns = require_columns(names, options.columns)
         self._dates = Dates(source, options)
         self._started = False
+        self._bare_ids = "postId" not in options.columns and self.columns.get("postId", "").lower() == "id"
 
     def pending(
         self, cells: pl.DataFrame, places: np.ndarray, unit: str, reasons: pl.Series | None = None
@@ -42,6 +43,7 @@ class Table:
             return work
         # The first rows settle the order of day and month, so no others may overtake them.
         rows, self._started = work(), True
+        rows.numbered = self._bare_ids and _count_up(pl.Series(rows.fields.columns["postId"]))
         return lambda: rows
 
     def _rows(self, cells: pl.DataFrame, places: np.ndarray, unit: str, reasons: pl.Series | None) -> Rows:
@@ -178,6 +180,11 @@ def _unescaped(cell: str) -> str:
         return text.encode("utf-16", "surrogatepass").decode("utf-16")
     except UnicodeError:
         return cell
+
+
+def _count_up(ids: pl.Series) -> bool:
+    numbers = ids.cast(pl.Int64, strict=False).drop_nulls()
+    return len(numbers) > 0 and numbers[0] in (0, 1) and (numbers.diff() == 1).all()
 
 
 def _cut_to_15_digits(ids: pl.Series) -> bool:
