@@ -6,28 +6,42 @@ from itertools import pairwise
 import numpy as np
 
 from speed_layer.candidates import SINCE_CUTOFF, Tally, choose
-from speed_layer.ring import SETTLED, Ring, previous
+from speed_layer.ring import SETTLED, Ring, Span, previous
 from upswell.core.candidates import Candidates
 from upswell.core.shapes import shapes
 from upswell.core.signals import SAMPLE
 from upswell.core.summary.grouping import Grouping, group
 from upswell.core.summary.kernel import offsets_of
-from upswell.core.summary.layout import ENTRY, NO_WORDS, Summary, scope_table
+from upswell.core.summary.layout import ENTRY, NO_WORDS, SCOPE, Summary, scope_table
 from upswell.core.summary.records import Detail
 from upswell.core.views import LIVE_AUTHOR_HASHES, LiveSeries, LiveView, SinceCutoff
 from upswell.core.windows import MINUTE, ONE_DAY, WINDOWS
+
+# Few enough for their sums to stay in the processor's cache, and for their memory to be used again.
+ENTRIES_AT_ONCE = 200_000
 
 
 def live_views(ring: Ring, scopes: np.ndarray, now: int, blocked: frozenset[int]) -> list[LiveView]:
     """A view for each of the scopes, whose ids ascend."""
     summaries, spans = ring.by_span()
-    tally = Tally.of(group(summaries, scopes), spans, now)
+    runs = np.concatenate([np.empty(0, SCOPE), *(summary.scopes for summary in summaries)])
+    runs = runs[np.isin(runs["id"], scopes)]
+    entries = np.bincount(scopes.searchsorted(runs["id"]), runs["stop"] - runs["start"], len(scopes))
+    views = []
+    for some in np.split(scopes, np.flatnonzero(np.diff(entries.cumsum() // ENTRIES_AT_ONCE)) + 1):
+        grouping = group([summary.between(some[0], some[-1]) for summary in summaries], some)
+        views += _views(Tally.of(grouping, spans, now), ring.state.spans[SETTLED], now, blocked)
+    return views
+
+
+def _views(tally: Tally, settled: Span, now: int, blocked: frozenset[int]) -> list[LiveView]:
+    scopes = tally.grouping.scopes
     chosen = choose(tally, blocked)
     groupings = {window: tally.grouping.take(rows) for window, rows in chosen.items()}
     windows = {
         window: list(_candidates(tally, window, chosen[window], groupings[window])) for window in WINDOWS
     }
-    day, settled = ONE_DAY.name, ring.state.spans[SETTLED]
+    day = ONE_DAY.name
     since: list = [None] * len(scopes)
     if settled.end > settled.start:
         since = list(_since_cutoff(tally, chosen[day], groupings[day], windows[day], settled.end))

@@ -154,7 +154,9 @@ def test_a_damaged_file_is_noticed(shards, tmp_path):
 
 
 @pytest.mark.parametrize(("seed", "size"), [(0, 10**5), (1, 10**5), (2, 40), (3, 12)])
-def test_windows_agree_with_true_counts_as_time_passes(tmp_path, seed, size):
+def test_windows_agree_with_true_counts_as_time_passes(tmp_path, monkeypatch, seed, size):
+    if seed % 2:
+        monkeypatch.setattr("speed_layer.views.ENTRIES_AT_ONCE", 30)
     random, shards = np.random.default_rng(seed), Shards(tmp_path, summary_size=size, sketch_width=64)
     scopes = {
         "global": {},

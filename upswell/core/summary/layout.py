@@ -1,7 +1,7 @@
 """What a summary holds, and its bytes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -36,6 +36,15 @@ class Summary:
     @property
     def nbytes(self) -> int:
         return _HEADER + sum(array.nbytes for array in self._arrays())
+
+    def between(self, first: np.uint64, last: np.uint64) -> "Summary":
+        """The scopes with these ids and those between them, without a copy of their entries."""
+        ids = self.scopes["id"]
+        scopes = self.scopes[ids.searchsorted(first) : ids.searchsorted(last, "right")].copy()
+        start, stop = (int(scopes["start"][0]), int(scopes["stop"][-1])) if len(scopes) else (0, 0)
+        scopes["start"] -= start
+        scopes["stop"] -= start
+        return replace(self, scopes=scopes, entries=self.entries[start:stop])
 
     def buffers(self) -> list[np.ndarray]:
         header = np.array([self.landmark, *map(len, self._arrays())], "<i8")
