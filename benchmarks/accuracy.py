@@ -5,6 +5,7 @@ python -m benchmarks.accuracy [--loads design changing fewer-tags] [--minutes 62
 
 import argparse
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ from upswell.core.windows import MINUTE, SECOND, WINDOWS
 
 POSTS_PER_SECOND = 5_800
 TOP = 50
+CHECK_EVERY = 10 * MINUTE  # counted back from the end
 LOADS = {
     "design": {},
     "changing": {"churn": 7 * MINUTE},
@@ -23,8 +25,8 @@ LOADS = {
 }
 
 
-def play(shards: Shards, load: Load, step: int) -> pl.DataFrame:
-    """Sends the load round by round on a simulated clock, and returns all its uses, with texts as hashes."""
+def play(shards: Shards, load: Load, step: int) -> Iterator[pl.DataFrame]:
+    """Sends the load round by round on a simulated clock. At each check, gives its uses so far as hashes."""
     sent, posts = [], POSTS_PER_SECOND * step // SECOND
     for number, start in enumerate(range(load.start, load.start + load.span, step)):
         chunk = load.chunk(number * posts, start + np.arange(posts) * step // posts)
@@ -35,7 +37,8 @@ def play(shards: Shards, load: Load, step: int) -> pl.DataFrame:
                 *(pl.format(f"{name}:{{}}", name).hash().alias(name) for name in ("region", "lang")),
             )
         )
-    return pl.concat(sent)
+        if (load.start + load.span - start - step) % CHECK_EVERY < step:
+            yield pl.concat(sent, rechunk=False)
 
 
 def compare(shards: Shards, sent: pl.DataFrame, window: str) -> pl.DataFrame:
@@ -60,40 +63,40 @@ def compare(shards: Shards, sent: pl.DataFrame, window: str) -> pl.DataFrame:
     return pl.concat(parts)
 
 
+def scores(rows: pl.DataFrame) -> str:
+    shown = rows.filter("shown").with_columns(found=pl.col("count") >= pl.col("last"))
+    found = shown.group_by("scope", "at").agg(pl.col("found").sum() / TOP)
+    by_scope = found.group_by("scope").mean()["found"]
+    outside = len(rows.filter(~pl.col("count").is_between("low", "high")))
+    error = shown.filter("everyone").select((1 - pl.col("low") / pl.col("count")).mean()).item()
+    close = shown.select(((pl.col("estimate") / pl.col("authors") - 1).abs() <= 0.03).mean()).item()
+    return (
+        f"{by_scope.mean():.2%} | {by_scope.min():.1%} | {found['found'].min():.0%} "
+        f"| {outside} of {len(rows):,} | {error:.3%} | {close:.1%}"
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=int, default=62)
     parser.add_argument("--round-seconds", type=int, default=20)
     parser.add_argument("--loads", nargs="+", choices=LOADS, default=list(LOADS))
+    parser.add_argument("--seed", type=int, default=3)
     options = parser.parse_args()
-    print(
-        "| Load | Window | Top 50 found: mean, worst scope | Outside bounds | Error in global top 50 |",
-        end="",
-    )
-    print(" Authors within 3% | Distinct tags | State |\n|---|---|--:|--:|--:|--:|--:|--:|")
+    print("| Load | Window | Top 50 found | In the worst scope | In the worst list | Outside bounds ", end="")
+    print("| Error in global top 50 | Authors within 3% | Distinct tags | State |\n|---|---|" + "--:|" * 8)
     for name in options.loads:
         with tempfile.TemporaryDirectory() as folder:
-            shards = Shards(Path(folder))
-            sent = play(
-                shards,
-                Load(span=options.minutes * MINUTE, seed=3, **LOADS[name]),
-                options.round_seconds * SECOND,
-            )
+            shards, checks = Shards(Path(folder)), []
+            load = Load(span=options.minutes * MINUTE, seed=options.seed, **LOADS[name])
+            for sent in play(shards, load, options.round_seconds * SECOND):
+                checks += [
+                    compare(shards, sent, window).with_columns(window=pl.lit(window), at=shards.now)
+                    for window in WINDOWS
+                ]
             size = f"{sent['tag'].n_unique():,} | {shards.state_bytes() / 1e6:,.0f} MB"
-            for window in WINDOWS:
-                rows = compare(shards, sent, window)
-                shown = rows.filter("shown")
-                found = shown.group_by("scope").agg((pl.col("count") >= pl.col("last")).mean())["count"]
-                outside = len(rows.filter(~pl.col("count").is_between("low", "high")))
-                error = shown.filter("everyone").select((1 - pl.col("low") / pl.col("count")).mean()).item()
-                close = shown.select(
-                    ((pl.col("estimate") / pl.col("authors") - 1).abs() <= 0.03).mean()
-                ).item()
-                print(
-                    f"| {name} | {window} | {found.mean():.2%}, {found.min():.0%} "
-                    f"| {outside} of {len(rows):,} | {error:.3%} | {close:.1%} | {size} |",
-                    flush=True,
-                )
+            for (window,), rows in pl.concat(checks).group_by("window", maintain_order=True):
+                print(f"| {name} | {window} | {scores(rows)} | {size} |", flush=True)
 
 
 if __name__ == "__main__":

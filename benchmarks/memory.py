@@ -1,4 +1,4 @@
-"""The peak memory of a process and all its descendants."""
+"""The memory and CPU time of a process and all its descendants."""
 
 import threading
 from contextlib import suppress
@@ -30,12 +30,25 @@ class PeakMemory:
             self._sample()
 
     def _sample(self) -> None:
-        total = 0
-        for process in process_tree(self._root):
-            with suppress(psutil.Error):
-                memory = process.memory_full_info()
-                total += getattr(memory, "pss", memory.uss)  # only Linux has PSS
-        self.bytes = max(self.bytes, total)
+        self.bytes = max(self.bytes, memory_of(self._root))
+
+
+def memory_of(root: psutil.Process) -> int:
+    total = 0
+    for process in process_tree(root):
+        with suppress(psutil.Error):
+            memory = process.memory_full_info()
+            total += getattr(memory, "pss", memory.uss)  # only Linux has PSS
+    return total
+
+
+def cpu_seconds(root: psutil.Process) -> float:
+    """With that of the descendants, also those that have ended."""
+    total = 0.0
+    for process in process_tree(root):
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:4])
+    return total
 
 
 def process_tree(root: psutil.Process) -> list[psutil.Process]:

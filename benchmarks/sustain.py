@@ -1,4 +1,4 @@
-"""A real `upswell up` under a steady load: whether it keeps up, and how soon a post shows in the API.
+"""A real `upswell up` under a steady load: its lag, latency, memory and CPU over time.
 
 python -m benchmarks.sustain [--rate 120000] [--minutes 10] [--hot 0.1]
 """
@@ -8,19 +8,22 @@ import random
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
+import polars as pl
+import psutil
 
 from benchmarks.load import Load, send_steadily
-from benchmarks.memory import PeakMemory
+from benchmarks.memory import cpu_seconds, memory_of
 from tests.support import wait_for
 from tests.support.platform import Platform
+from upswell.core.windows import WINDOWS
 from upswell.storage.cassandra import Store
 from upswell.storage.shelves import HEARTBEAT
 
 WARM_UP = 30
-PARTS = 5
 
 
 def seconds_to_show(platform: Platform, number: int) -> float:
@@ -38,35 +41,62 @@ def seconds_to_show(platform: Platform, number: int) -> float:
     return time.monotonic() - began
 
 
-def measure(platform: Platform, rate: int, seconds: float, hot: float) -> None:
-    samples = []
-    stream = platform.status()["services"]["stream"]["pid"]
-    with ThreadPoolExecutor(1) as thread, Store(platform.settings) as store, PeakMemory(stream, 5) as memory:
+def seconds_to_read(platform: Platform) -> float:
+    """Of some region's list, which is seldom in the API's cache."""
+    region, window = f"r{random.randrange(Load.regions)}", random.choice(list(WINDOWS))
+    began = time.monotonic()
+    platform.get("/api/v1/trending", region=region, window=window, sort="count", k=50)
+    return time.monotonic() - began
+
+
+def sample(platform: Platform, store: Store, services: dict[str, psutil.Process], number: int) -> dict:
+    shown, beat = seconds_to_show(platform, number), store.get(HEARTBEAT)
+    return {
+        "shown": shown,
+        "behind": time.time() - beat.read_until / 1000,
+        "round": beat.seconds,
+        "reads": [1000 * seconds_to_read(platform) for _ in range(5)],
+        **{name: memory_of(process) / 1e9 for name, process in services.items()},
+    }
+
+
+def measure(platform: Platform, rate: int, seconds: float, hot: float, parts: int) -> None:
+    services = {name: psutil.Process(one["pid"]) for name, one in platform.status()["services"].items()}
+    print(
+        "| Minutes | Posts timed | Shows in, p50 | p95 | Most behind | Median round | Read, p50 | p95 ",
+        end="",
+    )
+    print("".join(f"| {name} " for name in services) + "|\n|---|" + "--:|" * (7 + len(services)))
+    samples: list[dict] = []
+    with ThreadPoolExecutor(1) as thread, Store(platform.settings) as store:
         chunks = send_steadily(platform.settings, Load(hot=hot), rate, WARM_UP + seconds)
         sent = thread.submit(sum, (2 * len(chunk) for chunk in chunks))
         time.sleep(WARM_UP)
-        began = time.monotonic()
-        while (elapsed := time.monotonic() - began) < seconds:
-            shown, beat = seconds_to_show(platform, len(samples)), store.get(HEARTBEAT)
-            behind = time.time() - beat.read_until / 1000
-            samples.append((elapsed * PARTS // seconds, shown, behind, beat.seconds, memory.bytes / 1e9))
-            time.sleep(random.uniform(0, 2))
-    table = np.array(samples)
-    print(f"Sent {sent.result() / (WARM_UP + seconds):,.0f} events/s, one tag being {hot:.0%}.\n")
-    print(
-        "| Minutes | Posts timed | Shows in, p50 | p95 | Most behind | Median round | Stream's peak memory |"
-    )
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    step = seconds / 60 / PARTS
-    stretches = {f"{part * step:g} to {(part + 1) * step:g}": table[:, 0] == part for part in range(PARTS)}
-    for name, rows in (stretches | {"All": table[:, 0] >= 0}).items():
-        if rows.any():
-            _, shown, behind, rounds, peak = table[rows].T
-            print(
-                f"| {name} | {len(shown)} | {np.median(shown):.1f} s | {np.percentile(shown, 95):.1f} s "
-                f"| {behind.max():.1f} s | {np.median(rounds):.2f} s | {peak.max():.1f} GB |"
-            )
-    print(f"\nStatus at the end: {platform.run('status', check=False).stdout}")
+        began, spent = time.monotonic(), {name: cpu_seconds(one) for name, one in services.items()}
+        for start, end in pairwise(np.linspace(0, seconds, parts + 1)):
+            first = len(samples)
+            while time.monotonic() - began < end or len(samples) == first:
+                samples.append(sample(platform, store, services, len(samples)))
+                time.sleep(random.uniform(0, 2))
+            print(row(f"{start / 60:g} to {end / 60:g}", samples[first:], list(services)), flush=True)
+        cores = {name: (cpu_seconds(one) - spent[name]) / seconds for name, one in services.items()}
+    print(row("All", samples, list(services)))
+    print(f"\nSent {sent.result() / (WARM_UP + seconds):,.0f} events/s, one tag being {hot:.0%}.")
+    print("Cores used:", ", ".join(f"{name} {used:.2f}" for name, used in cores.items()))
+    logs = (log.read_text(errors="replace").lower() for log in (platform.home / "logs").glob("*.log"))
+    print("Tombstones named in the logs:", sum(log.count("tombstone") for log in logs))
+    print(f"Status at the end: {platform.run('status', check=False).stdout}")
+
+
+def row(name: str, samples: list[dict], services: list[str]) -> str:
+    """Memory is each service's highest sample."""
+    table = pl.DataFrame(samples)
+    shown, reads = table["shown"], table["reads"].explode()
+    return (
+        f"| {name} | {len(table)} | {shown.median():.1f} s | {shown.quantile(0.95):.1f} s "
+        f"| {table['behind'].max():.1f} s | {table['round'].median():.2f} s "
+        f"| {reads.median():.1f} ms | {reads.quantile(0.95):.1f} ms |"
+    ) + "".join(f" {table[service].max():.2f} GB |" for service in services)
 
 
 def main() -> None:
@@ -74,12 +104,13 @@ def main() -> None:
     parser.add_argument("--rate", type=int, default=120_000, help="events a second")
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--hot", type=float, default=0.1, help="the share of the most used tag")
+    parser.add_argument("--rows", type=int, default=5, help="stretches to report")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         platform = Platform(Path(folder))
         try:
             platform.run("up", "--detach")
-            measure(platform, options.rate, options.minutes * 60, options.hot)
+            measure(platform, options.rate, options.minutes * 60, options.hot, options.rows)
         finally:
             platform.run("down")
 
