@@ -50,11 +50,11 @@ def _run(settings: Settings, lock: Lock) -> None:
     from concurrent.futures import ThreadPoolExecutor
 
     from batch_layer.archive import start_archive
+    from batch_layer.positions import archive_only_until
     from speed_layer.stream import check_state, keep_live, keep_running, stream_session
     from upswell.settings import load_settings
     from upswell.storage.cassandra import Store
     from upswell.storage.kafka import ensure_topics
-    from upswell.storage.moderation import catch_up
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.ERROR)
     logging.getLogger("speed_layer").setLevel(logging.INFO)
@@ -62,14 +62,13 @@ def _run(settings: Settings, lock: Lock) -> None:
         logging.getLogger(noisy).setLevel(logging.CRITICAL)
     check_state(settings)
     ensure_topics(settings)
-    with Store(settings) as store:
-        catch_up(settings, store)
+    Store(settings).close()  # so that a wrong login is named before Spark takes its time to start
     spark, stop = stream_session(settings), threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
     with ThreadPoolExecutor(2) as pool:
         jobs = [
-            pool.submit(keep_live, spark, load_settings, stop),
+            pool.submit(keep_live, spark, load_settings, stop, archive_only_until),
             pool.submit(keep_running, spark, lambda: start_archive(spark, settings), stop),
         ]
         try:
