@@ -20,7 +20,7 @@ from benchmarks.cluster.results import (
     live_list,
     wait_until_fresh,
 )
-from benchmarks.drill.traffic import Traffic
+from benchmarks.drill.traffic import REGION, Traffic
 from tests.support import exposure, wait_for
 from tests.support.oracle import exact_counts
 from tests.support.secured import SECRET
@@ -58,7 +58,7 @@ def losses(cluster: Deployment, seed: int, days: list[str]) -> Iterator[Check]:
     traffic = Traffic(cluster, seed, POSTS_A_SECOND)
     traffic.start()
     for what, name, lost in LOSSES:
-        reader, refused = Reader(cluster.url, days), cluster.refused_writes
+        reader, refused = Reader(cluster.url, days), traffic.refusals
         reader.start()
         time.sleep(5)
         with lost(cluster.processes, name):
@@ -71,7 +71,7 @@ def losses(cluster: Deployment, seed: int, days: list[str]) -> Iterator[Check]:
         reader.join()
         seen = (
             f"{len(reader.failures)} of {reader.reads} reads failed, {reader.stale} were stale; "
-            f"{cluster.refused_writes - refused} writes were sent again; "
+            f"{traffic.refusals - refused} writes were sent again; "
             f"a new post was listed after {listed:.0f} s {' '.join(reader.failures[:1])}"
         )
         yield Check(what, not reader.failures, seen.strip())
@@ -106,7 +106,7 @@ def _show_marker(cluster: Deployment, traffic: Traffic, name: str) -> None:
 
 
 def _nothing_lost(cluster: Deployment, traffic: Traffic) -> Iterator[Check]:
-    posts, scope = traffic.acknowledged, {"region": "drill"}
+    posts, scope = traffic.acknowledged, {"region": REGION}
     cluster.run("batch", timeout=2 * PATIENCE)
     wait_until_fresh(cluster, 0)
     live = {row["hashtag"]: row["count"] for row in live_list(cluster, "1h", scope)["trending"]}

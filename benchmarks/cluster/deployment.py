@@ -3,8 +3,6 @@
 import os
 from pathlib import Path
 
-import httpx
-
 from benchmarks.cluster.bucket import CREDENTIALS, start_bucket
 from benchmarks.cluster.spark import SUBMIT, Spark, install
 from tests.support.platform import Platform
@@ -24,7 +22,7 @@ class Deployment(Platform):
             del os.environ[name]
         os.environ.update(CREDENTIALS)
         fetch(cache, KAFKA, CASSANDRA, CONNECTORS, S3)
-        self.processes, self.refused_writes = processes, 0
+        self.processes = processes
         self._ports, self._root = Ports(cache), processes.home / "install"
         install(self._root)
         bucket = start_bucket(processes, cache, self._ports)
@@ -44,10 +42,3 @@ class Deployment(Platform):
     def command(self, *args: object) -> list[str]:
         program = SUBMIT if args[0] in ("stream", "batch") else self._root / "venv" / "bin" / "upswell"
         return [str(program), *map(str, args)]
-
-    def send(self, events: list[dict]) -> dict:
-        try:
-            return super().send(events)
-        except httpx.HTTPError:
-            self.refused_writes += 1
-            raise
