@@ -59,6 +59,23 @@ def test_a_large_row_of_the_first_release_still_reads(settings):
         assert unlimited.get(BLOBS, "old") == value[::-1]
 
 
+def test_a_long_key_is_stored_short_and_one_of_the_first_release_still_reads(store):
+    long = "🌍" * 600
+    for value in (b"small", os.urandom(LARGE)):
+        store.put(BLOBS, value, long, long)
+        assert (store.get(BLOBS, long, long), store.get(BLOBS, long, f"{long}.")) == (value, None)
+    assert (
+        max(len(text.encode()) for row in execute(store, "SELECT key, part FROM {}") for text in row) <= 850
+    )
+
+    write_row(store, long, pack(b"old"))
+    assert store.get(BLOBS, long) == b"old"
+    store.put(BLOBS, b"new", long)
+    assert store.get(BLOBS, long) == b"new"
+    store.delete(BLOBS, [(long, "")])
+    assert store.get(BLOBS, long) is None
+
+
 def test_replacing_or_deleting_a_value_frees_its_chunks(store):
     for _ in range(3):
         store.put(BLOBS, os.urandom(LARGE), "replaced")

@@ -4,9 +4,11 @@ A value too large for one row goes into chunks under a new random name. Its own 
 them. So a reader gets the old value or the new one, whole.
 """
 
+import hashlib
 import json
 import secrets
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -23,6 +25,7 @@ SCHEMA_FORMAT = 1
 # Live views are overwritten every few seconds and batch views hourly, so they compact apart.
 TABLES = ("state", "live_views", "batch_views", "reports", "moderation")
 ROW_BYTES = 900_000  # Amazon Keyspaces refuses a row over 1 MB, with its keys
+KEY_BYTES = 800  # and a part over 850 bytes, or a key over 2,048. A region's name can be longer.
 CHUNKED = b"\xff"  # where a packed value has its format; then "name/count" of the chunks
 CHUNKS_OUTLAST_SECONDS = 600  # the row that names them
 T = TypeVar("T")
@@ -66,6 +69,7 @@ class Store:
         return self._whole(shelf, key, part, self._row(shelf, key, part))
 
     def parts(self, shelf: Shelf[T], key: str = "") -> dict[str, T]:
+        """Only for shelves whose keys and parts stay within `KEY_BYTES`."""
         rows = self._run("parts", shelf, [(shelf.name, key)])[0]
         values = ((part, self._whole(shelf, key, part, row)) for part, row in rows)
         return {part: value for part, value in values if value is not None}
@@ -80,12 +84,14 @@ class Store:
             if len(packed := pack(value)) > ROW_BYTES:
                 self._put_in_chunks(shelf, key, part, packed)
             else:
-                rows.append((shelf.name, key, part, packed, shelf.keep_seconds))
+                rows.append((*_address(shelf, key, part), packed, shelf.keep_seconds))
         self._run("put", shelf, rows)
 
     def delete(self, shelf: Shelf[T], addresses: Iterable[tuple[str, str]]) -> None:
         addresses = list(addresses)
-        self._run("delete", shelf, [(shelf.name, key, part) for key, part in addresses])
+        for key, part in addresses:
+            self._run_unhashed("delete", shelf, key, part)
+        self._run("delete", shelf, [_address(shelf, key, part) for key, part in addresses])
         self._run("delete_parts", shelf, [_chunks_key(shelf, key, part) for key, part in addresses])
 
     def close(self) -> None:
@@ -98,8 +104,16 @@ class Store:
         self.close()
 
     def _row(self, shelf: Shelf, key: str, part: str) -> bytes | None:
-        rows = self._run("get", shelf, [(shelf.name, key, part)])[0]
+        rows = self._run("get", shelf, [_address(shelf, key, part)])[0]
+        rows = rows or self._run_unhashed("get", shelf, key, part)
         return rows[0][0] if rows else None
+
+    def _run_unhashed(self, action: str, shelf: Shelf, key: str, part: str) -> list[tuple]:
+        """The first release stored long keys as they were, on servers that allow them."""
+        if (address := (shelf.name, key, part)) != _address(shelf, key, part):
+            with reaching(self._settings), suppress(InvalidRequest):
+                return list(self._session.execute(self._statements[shelf.table, action], address))
+        return []
 
     def _whole(self, shelf: Shelf[T], key: str, part: str, row: bytes | None) -> T | None:
         while addresses := _chunk_addresses(shelf, key, part, row):
@@ -118,7 +132,7 @@ class Store:
         keep = shelf.keep_seconds and shelf.keep_seconds + CHUNKS_OUTLAST_SECONDS
         for address, chunk in zip(_chunk_addresses(shelf, key, part, new), chunks, strict=True):
             self._run("put", shelf, [(*address, chunk, keep)])
-        self._run("put", shelf, [(shelf.name, key, part, new, shelf.keep_seconds)])
+        self._run("put", shelf, [(*_address(shelf, key, part), new, shelf.keep_seconds)])
         # The old row still stands if a host with a faster clock wrote it.
         if (replaced := _chunk_addresses(shelf, key, part, old)) and self._row(shelf, key, part) != old:
             self._run("delete", shelf, replaced)
@@ -175,9 +189,17 @@ class Store:
         self._prepare()
 
 
+def _address(shelf: Shelf, key: str, part: str) -> tuple[str, str, str]:
+    return shelf.name, _short(key), _short(part)
+
+
+def _short(key: str) -> str:
+    return key if len(encoded := key.encode()) <= KEY_BYTES else f"\x01{hashlib.sha256(encoded).hexdigest()}"
+
+
 def _chunks_key(shelf: Shelf, key: str, part: str) -> tuple[str, str]:
     """All chunks of one address share a partition, so deleting it also takes those of unfinished writes."""
-    return f"{shelf.name}/chunks", json.dumps([key, part], ensure_ascii=False)
+    return f"{shelf.name}/chunks", _short(json.dumps([key, part], ensure_ascii=False))
 
 
 def _chunk_addresses(shelf: Shelf, key: str, part: str, row: bytes | None) -> list[tuple[str, str, str]]:

@@ -88,6 +88,10 @@ run "keyspaces" {
     error_message = "Every table needs TTL and encryption."
   }
   assert {
+    condition     = alltrue([for table in aws_keyspaces_table.this : table.client_side_timestamps[0].status == "ENABLED"])
+    error_message = "The late copy of a write must not undo a newer one."
+  }
+  assert {
     condition     = alltrue([for statement in jsondecode(aws_iam_user_policy.this.policy).Statement : try(statement.Condition.StringEquals["aws:SourceVpce"], "") == aws_vpc_endpoint.this.id if contains(statement.Action, "cassandra:Modify")])
     error_message = "The login must write only through the private endpoint."
   }

@@ -37,6 +37,10 @@ resource "aws_keyspaces_table" "this" {
   ttl {
     status = "ENABLED"
   }
+  # A slow write is sent twice, and its late copy must not undo a newer one.
+  client_side_timestamps {
+    status = "ENABLED"
+  }
   capacity_specification {
     throughput_mode = "PAY_PER_REQUEST"
   }
