@@ -36,7 +36,6 @@ from upswell.storage.delta import Lake
 ENGINES = {"upswell": "Upswell", "duckdb": "DuckDB", "spark": "Spark SQL"}
 HISTORIES = {"A day": 1, "A year": 365}
 EVENTS_PER_SECOND = 11_600
-PEER_MEMORY = "8g"
 HOURLY_RUNS = 3
 
 
@@ -139,7 +138,7 @@ def compare(folder: Path, options: argparse.Namespace) -> None:
     for events, settings in inputs.items():
         times, digests = [], []
         for engine in options.engines:
-            heap = {} if engine == "upswell" else {"spark_memory": PEER_MEMORY}
+            heap = {} if engine == "upswell" else {"spark_memory": options.peer_memory}
             clear(settings)
             try:
                 seconds, memory = timed(
@@ -211,6 +210,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--events", type=int, nargs="+", default=[10_000_000, 100_000_000])
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
+    parser.add_argument("--peer-memory", default="8g", help="for DuckDB, and as the plain job's heap")
     parser.add_argument("--limit", type=float, help="seconds after which an engine is stopped")
     parser.add_argument("--history", action="store_true", help="time an hourly run on a day and on a year")
     parser.add_argument("--events-per-day", type=int, default=100_000)

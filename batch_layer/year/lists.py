@@ -134,7 +134,10 @@ def _best(entries: pl.DataFrame, blocked: frozenset[int]) -> pl.DataFrame:
     """The head of each list, in order. Ties go by posts, then by key."""
     lists = ("scope", "list", "month")
     length = pl.col("list").replace_strict(LENGTHS, default=SHOWN) + SPARE
-    ordered = entries.sort("order", "count", "key", descending=[True, True, False])
+    # Few entries can reach a list, and finding those is cheaper than sorting all.
+    order, deepest = pl.col("order"), max(MOST_TOP, SHOWN, SHOWN_LEADERS) + SPARE + len(blocked)
+    heads = entries.filter(order >= order.top_k(deepest + 1).min().over(lists))
+    ordered = heads.sort("order", "count", "key", descending=[True, True, False])
     return ordered.filter((~_among(blocked)).cum_sum().over(lists) <= length)
 
 
