@@ -67,7 +67,7 @@ def recount(engine: Engine, lake: Lake, ledger: Ledger, hours: set[int], days: s
         block.hot = hot_tags(sample, *block.span)
     job = partial(
         engine.exchange,
-        use_parts(lake, _spans(blocks), engine),
+        use_parts(lake, _spans(blocks), engine, ledger=ledger),
         partial(_scatter, blocks, rules, ledger.zone),
         blocks[-1].shards.stop if blocks else 0,
     )

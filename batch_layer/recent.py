@@ -53,7 +53,7 @@ def publish_recent(
     lake, rules, span = Lake(settings), ledger.rules(), (start, max(ledger.hours) + HOUR)
     hot = hot_tags(sample_uses(engine, lake, rules, [span] if uses > SHARD_USES else [], SHARD_USES), *span)
     results = engine.exchange(
-        use_parts(lake, [span], engine),
+        use_parts(lake, [span], engine, ledger=ledger),
         partial(_scatter, rules, banned, cutoff, hot, shards),
         shards,
         partial(_gather, settings, version, start),

@@ -4,16 +4,18 @@ The table keeps all first copies and the rules apply as it is read, so a ban or 
 """
 
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
-from batch_layer.engine import Engine
+from batch_layer.engine import Engine, bundles
+from batch_layer.ledger import Ledger
 from batch_layer.tables import DELETED, USES
 from upswell.core.events import Messages
 from upswell.core.hashing import hashed
 from upswell.core.moderation import Rules, apply_rules
+from upswell.core.windows import HOUR
 from upswell.storage.delta import DataFile, Lake, overlapping
 
 TASK_ROWS = 1_000_000
@@ -54,17 +56,31 @@ def standing(stored: pl.DataFrame, rules: Rules) -> pl.DataFrame:
     return rows.select(name for name in stored.columns if name != "deleted")
 
 
-def use_parts(lake: Lake, spans: Sequence[Span], engine: Engine, rows: int = TASK_ROWS) -> list[UsePart]:
+def use_parts(
+    lake: Lake, spans: Sequence[Span], engine: Engine, rows: int = TASK_ROWS, ledger: Ledger | None = None
+) -> list[UsePart]:
     """Tasks that together read these stretches of time, which are in order and apart."""
     starts, ends = [start for start, _ in spans], [end for _, end in spans]
 
     def within(files: list[DataFile]) -> list[DataFile]:
         return [file for file in files if bisect_right(starts, file.high) > bisect_right(ends, file.low)]
 
-    deleted = within(lake.files(DELETED))
+    deleted, found = within(lake.files(DELETED)), within(lake.files(USES))
+    if ledger and found:
+        # A backfill's files each span its whole time, and a few hours of them don't need a task per file.
+        uses = sum(hour.uses for time, hour in ledger.hours.items() if starts[0] - HOUR < time < ends[-1])
+        if uses <= rows:
+            size = -(-sum(file.rows for file in found) // engine.shards(uses, rows))
+            return _parts(lake, bundles(found, size), deleted, spans)
+    return _parts(lake, engine.bundles(found, rows), deleted, spans)
+
+
+def _parts(
+    lake: Lake, tasks: Iterable[list[DataFile]], deleted: list[DataFile], spans: Sequence[Span]
+) -> list[UsePart]:
     return [
         UsePart(lake, files, overlapping(deleted, files[0].low, max(file.high for file in files)), spans)
-        for files in engine.bundles(within(lake.files(USES)), rows)
+        for files in tasks
     ]
 
 

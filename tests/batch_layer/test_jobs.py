@@ -12,14 +12,17 @@ from batch_layer import recent
 from batch_layer import tally as tallying
 from batch_layer.days import date_of, day_of, day_start, hours_of
 from batch_layer.engine import join_parcels
-from batch_layer.tables import DELETED, SLOT_COLUMNS
+from batch_layer.ledger import Hour, Ledger
+from batch_layer.tables import DELETED, SLOT_COLUMNS, USES
 from batch_layer.tally import Tally, with_slots
+from batch_layer.uses import use_parts
+from tests.batch_layer.harness import HereEngine
 from upswell.cli.batch import batch
 from upswell.core.errors import UpswellError
 from upswell.core.history import SLOT, hour_rows
 from upswell.core.windows import DAY, HOUR
 from upswell.settings import Settings
-from upswell.storage.delta import FORMAT_PROPERTY, Lake
+from upswell.storage.delta import FORMAT_PROPERTY, DataFile, Lake
 
 
 def some_uses(seed, size, span):
@@ -96,6 +99,17 @@ def test_a_day_of_the_reporting_zone(zone, start, hours):
         day - 1,
     )
     assert len(hours_of(day, zone)) == hours
+
+
+def test_an_hour_of_a_backfill_is_read_by_one_task(tmp_path, monkeypatch):
+    files = [DataFile(str(number), 1_000_000, 0, 0, 365 * DAY) for number in range(30)]
+    monkeypatch.setattr(Lake, "files", lambda _, table: files if table is USES else [])
+    lake = Lake(Settings(home=tmp_path))
+    ledger = Ledger(hours={time: Hour(uses=3_400) for time in range(0, 365 * DAY, HOUR)})
+    first, last = (0, HOUR), (364 * DAY, 364 * DAY + HOUR)
+    assert [part.files for part in use_parts(lake, [last], HereEngine(), ledger=ledger)] == [files]
+    # A task also reads what lies between its stretches.
+    assert len(use_parts(lake, [first, last], HereEngine(), ledger=ledger)) == 30
 
 
 def test_a_commit_is_made_once_and_a_newer_format_is_refused(tmp_path):
