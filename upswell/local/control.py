@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from upswell.jvm.logs import log_path, open_log
@@ -49,5 +50,6 @@ def shut_down(home: Path) -> bool:
         record = read_record(home)
         orphans = running_children(home, record)
         stop_in_order(orphans)
-        clear(home, record)
+        with suppress(OSError):  # on a full disk, all has stopped nonetheless
+            clear(home, record)
     return bool(launcher or orphans)
