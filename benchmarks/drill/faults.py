@@ -138,7 +138,9 @@ def fill_disk(scene: Scene) -> None:
     refusals = scene.traffic.refusals
     with filled(scene.platform.home):
         wait_for(lambda: scene.traffic.refusals > refusals, PATIENCE)
-        time.sleep(scene.chance.uniform(10, 45))
+        if "cassandra" in scene.children():
+            kill("cassandra", scene)  # as its next flush would, so that it has to start without room
+        time.sleep(scene.chance.uniform(20, 45))
         problems = scene.platform.status()["problems"]
     assert any("is full" in problem for problem in problems), f"status does not name the disk: {problems}"
 

@@ -30,9 +30,9 @@ def run_drill(platform: Platform, faults: Sequence[str], seed: int, rate: int) -
         for number, name in enumerate(faults, 1):
             time.sleep(scene.chance.uniform(2, 6))
             yield _survive(scene, number, name)
-    finally:
         scene.traffic.finish()
-    scene.traffic.join()
+    finally:
+        scene.traffic.abandon()
     checks.check_no_loss_reported(scene)
     yield Step("The block and the ban", f"stood in all {scene.traffic.lists_read:,} lists that were read")
 

@@ -30,6 +30,7 @@ class Traffic(threading.Thread):
         self.leaks: list[str] = []  # moderated tags that a list has shown
         self.old_day = (now() // DAY - 3) * DAY  # some posts are dated then, for the daily report
         self._platform, self._random, self._rate = platform, random.Random(seed), rate
+        self._abandoned = False
         self._ending, self._turn = threading.Event(), threading.Lock()
 
     def run(self) -> None:
@@ -42,6 +43,12 @@ class Traffic(threading.Thread):
             self._read()
 
     def finish(self) -> None:
+        """Returns when the last posts have been acknowledged."""
+        self._ending.set()
+        self.join()
+
+    def abandon(self) -> None:
+        self._abandoned = True
         self._ending.set()
 
     @contextmanager
@@ -53,6 +60,8 @@ class Traffic(threading.Thread):
     def send(self, posts: list[dict]) -> None:
         deadline = time.monotonic() + PATIENCE
         while not self._try(posts):
+            if self._abandoned:
+                return
             if time.monotonic() > deadline:
                 raise TimeoutError(f"The API has taken no post for {PATIENCE} s")
             self.refusals += 1

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 
 from upswell.cli import upswell
 from upswell.core.errors import Unavailable, UpswellError
+from upswell.local.disks import drop_blank_commit_logs
 from upswell.local.home import RECORD_FILE, Record, clear, holding, read_record, write_local_settings
 from upswell.local.ports import Ports
 from upswell.local.services import choose_ports
@@ -32,6 +33,14 @@ def test_status_names_a_full_disk_once_even_when_nothing_runs(home, monkeypatch)
     assert run("status").output.splitlines()[1:] == [
         f"Problem: The disk that holds {home} is full: 3 MB are free."
     ]
+
+
+def test_only_commit_logs_without_a_header_are_dropped(home):
+    (folder := home / "cassandra/data/commitlog").mkdir(parents=True)
+    for number, content in enumerate([b"", bytes(9000), b"\0\0\0\7" + bytes(9000)]):
+        (folder / f"CommitLog-7-{number}.log").write_bytes(content)
+    drop_blank_commit_logs(home)
+    assert [segment.name for segment in folder.iterdir()] == ["CommitLog-7-2.log"]
 
 
 def test_tokens_are_private_and_outlast_the_addresses(home):

@@ -1,4 +1,4 @@
-"""The room that is left where an installation writes."""
+"""The room that is left where an installation writes, and what a full disk leaves behind."""
 
 import shutil
 from pathlib import Path
@@ -19,3 +19,12 @@ def full_disks(settings: Settings) -> list[str]:
         for folder in disks.values()
         if (free := shutil.disk_usage(folder).free) < LEAST_FREE
     ]
+
+
+def drop_blank_commit_logs(home: Path) -> None:
+    """A segment that found no room for its header holds nothing, yet Cassandra refuses to start on it."""
+    for segment in home.glob("cassandra/data/commitlog/CommitLog-*.log"):
+        with segment.open("rb") as file:
+            blank = not any(file.read(4096))
+        if blank:
+            segment.unlink()

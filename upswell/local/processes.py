@@ -28,6 +28,7 @@ class Service:
     needs: Sequence[str] = ()  # services that are ready before this one starts
     env: Mapping[str, str] = field(default_factory=dict)  # secrets go here, never in the command
     folder: Path | None = None  # where it runs
+    mend: Callable[[], None] = lambda: None  # before each start
 
 
 def upswell_command(*arguments: str) -> list[str]:
@@ -41,6 +42,7 @@ def upswell_command(*arguments: str) -> list[str]:
 
 
 def spawn(service: Service, home: Path) -> subprocess.Popen:
+    service.mend()
     with open_log(home, service.name) as log:
         return subprocess.Popen(
             service.command,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from upswell.clock import now
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.local.cassandra import cassandra_service
+from upswell.local.disks import drop_blank_commit_logs
 from upswell.local.kafka import kafka_service
 from upswell.local.ports import LOOPBACK, Ports, can_listen
 from upswell.local.processes import Service, upswell_command
@@ -52,7 +53,13 @@ def plan(settings: Settings, ports: dict[str, int], reader: ProgressReader) -> l
     home, cache, services = settings.home, settings.cache, []
     if "cassandra" in ports:
         cassandra = cassandra_service(home, cache, ports["cassandra"], ports["cassandra-storage"])
-        services.append(replace(cassandra, ready=lambda: cassandra.ready() and reader.read() is not None))
+        services.append(
+            replace(
+                cassandra,
+                ready=lambda: cassandra.ready() and reader.read() is not None,
+                mend=lambda: drop_blank_commit_logs(home),
+            )
+        )
     else:
         Store(settings).close()
     if "kafka" in ports:
