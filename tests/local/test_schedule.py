@@ -70,6 +70,15 @@ def test_a_failed_run_is_tried_again_ever_more_slowly():
     assert starts(300, old_posts(0), fails=True) == [8, 38, 98, 218]
 
 
+def test_but_soon_once_a_server_is_back():
+    schedule = Schedule(LastRun(failures=9, failed_at=NOON), NOON)
+    schedule.server_away()
+    assert schedule.due(NOON + MINUTE, Backlog(), published=True) == "the last run failed"
+    schedule.started()
+    schedule.failed(NOON + MINUTE)
+    assert schedule.due(NOON + 30 * MINUTE, Backlog(), published=True) is None
+
+
 def test_lost_views_are_published_again():
     assert starts(60, last=LastRun(NOON + MINUTE, published=True)) == [0]
 

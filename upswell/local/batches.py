@@ -40,6 +40,7 @@ class Batches:
 
     def start(self, reason: str, backlog: Backlog) -> None:
         self._began = now(), backlog
+        self.schedule.started()
         try:
             self.process = spawn(Service("batch", upswell_command("batch")), self._home)
         except OSError as error:

@@ -132,6 +132,8 @@ class Launcher:
         self.supervisor.tick(on_start=self._save)
         self._save()
         progress = self.reader.read() if self.supervisor.running(*SERVERS) else None
+        if progress is None:
+            self.batches.schedule.server_away()
         self._end_stalled_stream(progress)
         self.step(progress)
         if not self.record.ready:

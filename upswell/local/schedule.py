@@ -34,6 +34,7 @@ class Schedule:
         self.last = last
         self._hourly = hourly
         self._seen = Backlog()
+        self._outage = False
         self._created_at = self._changed_at = self._settled_at = now
 
     def due(self, now: int, backlog: Backlog, published: bool, empty: bool = False) -> str | None:
@@ -48,7 +49,7 @@ class Schedule:
         calm = now - self._changed_at >= QUIET or now - self._settled_at >= LONGEST_WAIT
 
         if last.failures:
-            pause = min(RETRY * 2 ** (last.failures - 1), HOUR)
+            pause = RETRY if self._outage else min(RETRY * 2 ** (last.failures - 1), HOUR)
             return "the last run failed" if now >= last.failed_at + pause else None
         if last.published and not published:
             return "its views are missing"
@@ -61,6 +62,13 @@ class Schedule:
         if self._hourly and floor(now - PAST_THE_HOUR, HOUR) > (last.started_at or self._created_at):
             return "an hour has ended"
         return None
+
+    def server_away(self) -> None:
+        """That may be why runs have failed, so the next try need not wait long."""
+        self._outage = True
+
+    def started(self) -> None:
+        self._outage = False
 
     def succeeded(self, started_at: int, now: int, backlog: Backlog, published: bool) -> None:
         last = self.last
