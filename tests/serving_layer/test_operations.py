@@ -84,6 +84,8 @@ def test_a_gap_in_the_archive_is_listed_for_good_and_a_problem_for_a_month(setti
     with Store(settings, timeout=60) as store, serving(settings) as api:
         assert status_with((now() - 9 * DAY, now() - 8 * DAY)).count("Kafka dropped") == 2
         assert "Kafka dropped" not in status_with((now() - 40 * DAY, now() - 31 * DAY))
+        Stream(store).publish({})
+        assert {one["state"] for one in platform_status(settings)["services"].values()} == {"outside"}
 
 
 def test_several_workers_agree_and_their_metrics_add_up(settings):

@@ -48,7 +48,8 @@ def _lines(found: dict[str, Any]) -> list[str]:
         rows["messages"] = f"{found['messages']:,} read, {found['setAside']:,} set aside"
         rows["scopes"] = f"{found['scopes']:,} live, {found['refusedScopes']:,} refused"
     batch = found["batch"]
-    rows["batch"] = f"exact until {found['cutoff']}" if found["cutoff"] else "nothing published yet"
+    unknown = "unknown" if found["lag"] is None else "nothing published yet"
+    rows["batch"] = f"exact until {found['cutoff']}" if found["cutoff"] else unknown
     rows["batch"] += f"; running now, pid {batch['pid']}" * bool(batch["pid"])
     width = max(map(len, rows))
     return [f"{name:{width}}  {value}" for name, value in rows.items() if value]

@@ -40,9 +40,11 @@ def platform_status(settings: Settings) -> dict[str, Any]:
     problems += _shortfalls(heartbeat, batch)
     if record.last_batch.failed_at > (batch.finished_at if batch else 0):
         problems.append(f"The last batch run failed: {last_words(log_path(home, 'batch'))}")
-    live = heartbeat is not None and now() - heartbeat.computed_at < MINUTE
+    if deployed := record.pid is None and heartbeat is not None and now() - heartbeat.computed_at < MINUTE:
+        for name in ("stream", "api"):
+            services[name]["state"] = "outside"
     return {
-        "running": bool(launcher or alive or (live and record.pid is None)),
+        "running": bool(launcher or alive or deployed),
         "url": record.url if launcher or alive else settings.public_url or None,
         "home": str(home),
         "launcher": {"state": "running" if launcher else "stopped", "pid": launcher},
