@@ -24,6 +24,7 @@ from upswell.storage.shelves import HEARTBEAT, LIVE_VIEW, view_key
 
 NUMBERS = Shelf("state", "numbers", int)
 WRONG = f"{SECRET}-wrong"
+BAIT = "left-in-the-open"
 LOGINS = [
     {"kafka_mechanism": "SCRAM-SHA-512"},
     {"kafka_mechanism": "SCRAM-SHA-256"},
@@ -125,7 +126,8 @@ def test_a_submitted_stream_counts_and_shows_no_secret(make_secured, tmp_path):
         commands = list(exposure.command_lines(processes.family("stream")))
     written = dict(exposure.files(tmp_path.rglob("*")))
     assert exposure.showing([SECRET], [*pages.items(), *commands, *written.items()]) == []
-    # The search did look where Kafka's options are shown.
+    # The search finds what is there, and it did look where Kafka's options are shown.
+    assert all(exposure.showing([BAIT], places) for places in (pages.items(), commands, written.items()))
     assert exposure.showing([settings.kafka_topic], pages.items())
     assert "sasl.jaas.config = [hidden]" in written[str(tmp_path / "logs" / "stream.log")]
 
@@ -134,6 +136,7 @@ def _submitted_stream(settings, folder, ui_port):
     """With Spark's UI, its event log, and its own log level, which is INFO."""
     (folder / "main.py").write_text("from upswell.cli import main\n\nmain()\n")
     options = {
+        "bait": BAIT,
         "ui.enabled": "true",
         "ui.port": ui_port,
         "eventLog.enabled": "true",
