@@ -1,8 +1,8 @@
 """A shard's counts over time.
 
-New uses go to `fresh`. Each minute they settle into the rings of minutes and hours, and the spans that have
-moved are added up again. So a window is a few pieces at any moment: its span's, and the fresh ones within it.
-Each of these holds a stack of pieces that shrink towards the top, so that a large piece is seldom rewritten.
+New uses go to `fresh`. As a minute leaves the 5m window it settles into the rings of minutes and hours, and
+the spans that have moved are added up again. So a window is its span's total plus the fresh buckets in it.
+Each of these is a stack of pieces that shrink towards the top, so that a large piece is seldom rewritten.
 """
 
 from collections.abc import Iterator
@@ -22,11 +22,12 @@ FOR_EVER = 2**62
 # The 24h window is two spans: this one up to batch's cutoff, and the one of its own name from there on.
 SETTLED = "settled"
 GROWTH = 3  # a piece is at least this many times the size of those above it
-# A small scope's 50th tag has only a few uses in five minutes, so those minutes get this many times the room.
+# Within a few minutes, a small scope's 50th tag looks like a one-off. So the minutes of the 5m window get
+# this many times the room, and shrink only when those after them can tell which tags recur.
 ROOM = 4
-BACKLOG_GUIDES = 6
+FRESH_GUIDES = 6
 TINY = 32 * 1024
-FRESH_SUMMARIES = 48  # full ones' worth of bytes, after which fresh uses settle before the minute is over
+FRESH_SUMMARIES = 48  # full ones' worth of bytes, after which a backlog settles before the minute is over
 
 Stack = list[Piece]
 
@@ -75,19 +76,21 @@ class Ring:
     def advance(self, now: int, cutoff: int | None) -> np.ndarray:
         """Moves the windows. Returns the ids of the scopes with uses that entered or left one."""
         state, spans = self.state, spans_at(now, cutoff)
-        waiting = sum(piece.size for stack in state.fresh.values() for piece in stack)
+        recent = FIVE_MINUTES.start(now)
+        waiting = sum(piece.size for piece in _within(state.fresh, Span(0, recent, MINUTE)))
         if spans == state.spans and waiting < FRESH_SUMMARIES * self._size.entries * ENTRY.itemsize:
             return np.empty(0, np.uint64)
-        fresh, state.fresh, recent = state.fresh, {}, self._recent_since()
+        for bucket, stack in state.fresh.items():
+            # One that was fresh in the 5m window may have more than its room.
+            if len(stack) > 1 or self._recent_since() <= bucket < recent:
+                stack[:] = [self._merge(stack, roomy=bucket >= recent)]
+        fresh = {bucket: state.fresh.pop(bucket) for bucket in list(state.fresh) if bucket < recent}
         for bucket, stack in fresh.items():
-            if len(stack) > 1:
-                fresh[bucket] = [self._merge(stack, roomy=bucket >= recent)]
             if bucket >= ONE_HOUR.previous(now)[0]:
-                minute = state.minutes.setdefault(bucket, [])
-                if minute:
-                    self._push(minute, fresh[bucket], roomy=bucket >= recent)
+                if minute := state.minutes.setdefault(bucket, []):
+                    self._push(minute, stack)
                 else:
-                    minute += fresh[bucket]
+                    minute += stack
         for hour in {floor(bucket, HOUR) for bucket in fresh}:
             self._push(state.hours.setdefault(hour, []), _within(fresh, Span(hour, hour + HOUR, HOUR)))
         crossed: list[Piece] = []
@@ -98,7 +101,7 @@ class Ring:
             state.totals[name] = stack
             crossed += (piece for at in ring if span.holds(at) != was.holds(at) for piece in ring[at])
         state.spans = spans
-        self._age(now, recent)
+        self._age(now)
         return _scope_ids(self._summaries(crossed))
 
     def add(self, uses: Uses, places: Places, now: int) -> np.ndarray:
@@ -142,8 +145,8 @@ class Ring:
         span = self.state.spans.get(FIVE_MINUTES.name)
         return span.start if span else 0
 
-    def _age(self, now: int, was_recent: int) -> None:
-        """A bucket shrinks as it leaves the 5m window, keeps only counts after its own, and then goes."""
+    def _age(self, now: int) -> None:
+        """A bucket keeps only counts once it has left its window, and goes after the window before."""
         for window in (ONE_HOUR, ONE_DAY):
             ring, (oldest, start) = self._ring(window.bucket), window.previous(now)
             for bucket, stack in list(ring.items()):
@@ -151,8 +154,6 @@ class Ring:
                     del ring[bucket]
                 elif bucket < start and len(self._pieces.summary(stack[0]).records):
                     ring[bucket] = [self._merge(stack, counts_only=True)]
-                elif window is ONE_HOUR and was_recent <= bucket < self._recent_since():
-                    ring[bucket] = [self._merge(stack)]
 
     def _push(self, stack: Stack, new: Stack, counts_only: bool = False, roomy: bool = False) -> None:
         if new:
@@ -172,14 +173,10 @@ class Ring:
         return piece
 
     def _guides(self) -> list[Summary]:
-        """The windows of minutes and, while a backlog is read, its latest buckets."""
-        totals, fresh = self.state.totals, self.state.fresh
-        backlog = [bucket for bucket in fresh if bucket < self._recent_since()][-BACKLOG_GUIDES:]
-        stacks = [
-            *(totals.get(window.name, []) for window in (FIVE_MINUTES, ONE_HOUR)),
-            *map(fresh.get, backlog),
-        ]
-        return self._summaries([piece for stack in stacks for piece in stack or ()])
+        """The last hour, and the latest fresh buckets."""
+        latest = [self.state.fresh[bucket] for bucket in sorted(self.state.fresh)[-FRESH_GUIDES:]]
+        stacks = [self.state.totals.get(ONE_HOUR.name, []), *latest]
+        return self._summaries([piece for stack in stacks for piece in stack])
 
     def _ring(self, bucket: int) -> dict[int, Stack]:
         return self.state.minutes if bucket == MINUTE else self.state.hours
