@@ -8,5 +8,5 @@ sudo python3.11 -m venv /opt/upswell/venv
 wheel=(/opt/upswell/release/*.whl)
 sudo /opt/upswell/venv/bin/pip install --quiet "${wheel[0]}[spark,local]"
 # The cluster brings its own Spark and Delta.
-sudo /opt/upswell/venv/bin/pip uninstall --quiet --yes pyspark delta-spark
+sudo /opt/upswell/venv/bin/pip uninstall --quiet --yes pyspark
 sudo install -m 755 /opt/upswell/release/upswell-submit /usr/local/bin/upswell-submit
