@@ -32,7 +32,7 @@ def install(root: Path) -> None:
     uv("build", "--wheel", "--out-dir", release, ROOT)
     uv("venv", "--python", sys.executable, root / "venv")
     uv("pip", "install", *python, f"{next(release.glob('*.whl'))}[spark,local,api]")
-    uv("pip", "uninstall", *python, "pyspark", "delta-spark")
+    uv("pip", "uninstall", *python, "pyspark")
     (release / "main.py").write_text("from upswell.cli import main\n\nmain()\n")
     (release / "environment").touch()
 
