@@ -51,3 +51,13 @@ def test_equals_an_exact_count_when_spilled_in_many_parts(k, scope):
         parse_messages(values[start : start + 250], 2 * 10**12) for start in range(0, len(values), 250)
     )
     assert tally(batches, in_scope(**scope), k, part_rows=300).leaders.rows() == exact_top(events, k, **scope)
+
+
+@pytest.mark.parametrize("repeated", [False, True])
+def test_leaders_are_found_when_no_tag_stands_out(repeated):
+    events = [{"postId": number, "hashtags": [f"t{number % 3000}"]} for number in range(3005)]
+    # Repeats fill bins, but count for nothing.
+    events += [{"postId": 0, "hashtags": [f"r{number % 200}"]} for number in range(2000)] * repeated
+    messages = parse_messages(pl.Series([json.dumps(event).encode() for event in events]), 0)
+    leaders = tally([messages], in_scope(), 7).leaders
+    assert leaders.rows() == [(f"t{n}", 2, 2) for n in range(5)] + [("t10", 1, 1), ("t100", 1, 1)]

@@ -21,6 +21,7 @@ from upswell.storage.spill import Part, Spill, scratch_file
 PART_ROWS = 1_000_000
 # With no more than this, describing every tied tag costs less than a pass to choose among them.
 FEW_TAGS = 100
+BINS = 1 << 16
 NO_TAGS = pl.DataFrame(schema={"tag": pl.UInt64, "count": pl.Int64})
 
 
@@ -53,6 +54,7 @@ class _Counter:
         self._logged: list[tuple[int, int, int]] = []
         self._messages = 0
         self._dropped = np.zeros(0, np.uint8)
+        self._binned = np.zeros(BINS, np.int64)  # no tag has more uses than its bin
         self.times: list[int] = []
 
     def add(self, messages: Messages, scope: pl.Expr) -> None:
@@ -66,6 +68,7 @@ class _Counter:
         uses = uses.filter(posts.select(scope).to_series().gather(uses["row"]))
         uses = uses.with_columns(author=posts["author"].gather(uses["row"]))
         if len(uses):
+            self._binned += np.bincount(_bins(uses["tag"].to_numpy()), minlength=BINS)
             narrow = self._write(uses.select("row", "tag"))
             self._logged.append((self._messages, narrow, self._write(uses.select("author", "spelling"))))
         self._messages += len(posts)
@@ -83,13 +86,11 @@ class _Counter:
         return count
 
     def leaders(self, k: int) -> pl.DataFrame:
-        counts = self._spill()
-        for part in self._each_batch(lambda uses: np.unique(uses["tag"].to_numpy(), return_counts=True)):
-            counts.add(*part)
-        best, leading = NO_TAGS, pl.col("count") >= pl.col("count").top_k(k).min()
-        for tags, partial in counts.parts():
-            summed = pl.DataFrame({"tag": tags, "count": partial}).group_by("tag").sum()
-            best = pl.concat([best, summed]).filter(leading)
+        # Most tags are rare, and needn't be counted if k others have more than all of their bin.
+        passed_over = int(np.sort(self._binned)[max(BINS - 1 - FEW_TAGS - 4 * k, 0)])
+        best = self._most_used(k, self._binned > passed_over)
+        if passed_over and (len(best) < k or (best["count"] <= passed_over).any()):
+            best = self._most_used(k, self._binned > 0)
         if len(best) <= max(k, FEW_TAGS):
             return best
         # Ties go by key, which only the spellings give.
@@ -127,6 +128,22 @@ class _Counter:
         )
         return ranked.select("spelling", "count", "authors")
 
+    def _most_used(self, k: int, bins: np.ndarray) -> pl.DataFrame:
+        """The first k tags of the marked bins, and all that tie with the last."""
+
+        def counted(uses: pl.DataFrame) -> Part:
+            tags = uses["tag"].to_numpy()
+            return np.unique(tags[bins[_bins(tags)]], return_counts=True)
+
+        counts = self._spill()
+        for part in self._each_batch(counted):
+            counts.add(*part)
+        best, leading = NO_TAGS, pl.col("count") >= pl.col("count").top_k(k).min()
+        for tags, partial in counts.parts():
+            summed = pl.DataFrame({"tag": tags, "count": partial}).group_by("tag").sum()
+            best = pl.concat([best, summed]).filter(leading)
+        return best
+
     def _write(self, frame: pl.DataFrame) -> int:
         table = frame.rechunk().to_arrow(compat_level=pl.CompatLevel.oldest())
         start = self._log.tell()
@@ -159,6 +176,11 @@ class _Counter:
             return work(uses[chosen].hstack(more))
 
         return side_by_side(worked, stored())
+
+
+def _bins(tags: np.ndarray) -> np.ndarray:
+    """By the high bits, since a spill goes by the low ones."""
+    return (tags >> np.uint64(48)).view(np.int64)
 
 
 def _among(tags: pl.Series, ordered: np.ndarray) -> np.ndarray:
