@@ -17,7 +17,7 @@ from batch_layer.hot_tags import PIECES_PER_SHARD, Pieces, hot_tags, in_scopes, 
 from batch_layer.ledger import Change, Ledger
 from batch_layer.tables import DAILY, HOURLY
 from batch_layer.tally import Tally, with_slots
-from batch_layer.uses import Span, UsePart, scope_shard, standing, tag_shard, use_parts
+from batch_layer.uses import Span, UsePart, scope_shard, tag_shard, under_rules, use_parts
 from upswell.core.exact import best_spellings
 from upswell.core.history import SLOT
 from upswell.core.moderation import Rules
@@ -143,10 +143,10 @@ def _spans(blocks: Sequence[Block]) -> list[Span]:
 
 def _scatter(blocks: list[Block], rules: Rules, zone: str, part: UsePart) -> Iterator[Parcel]:
     stored = part.stored()
-    uses = standing(stored, rules).sort("time")
+    uses = under_rules(stored, rules).sort("time")
     hour, post = pl.col("time") // HOUR * HOUR, ~pl.col("search")
     # An alias can take away a post's first row, so the posts that stand are found before aliases.
-    posts = standing(stored.filter("first", post), Rules(banned=rules.banned))
+    posts = under_rules(stored.filter("first", post), Rules(banned=rules.banned))
     totals = [
         rows.group_by(period=hour).len().with_columns(what=pl.lit(what))
         for what, rows in {

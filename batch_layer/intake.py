@@ -20,7 +20,7 @@ from batch_layer.ledger import Change, Hour, Ledger
 from batch_layer.post_ids import look_up
 from batch_layer.tables import DELETED, MESSAGES, POST_IDS, SET_ASIDE, USES
 from upswell.core.events import parse_messages
-from upswell.core.exact import standing
+from upswell.core.exact import first_undeleted
 from upswell.core.hashing import hash_text
 from upswell.core.windows import HOUR
 from upswell.storage.delta import DataFile, Lake
@@ -175,7 +175,7 @@ def _gather(lake: Lake, index: list[DataFile], shards: int, shard: int, frames: 
     ids, deletes = posts["post"].to_numpy()[order], (posts["kind"] == "delete").to_numpy()[order]
     known = look_up(lake, index, ids)
     known_posts, known_deletes = known.drop_nulls("time"), known.filter(pl.col("time").is_null())
-    copies = order[~deletes][standing(ids[~deletes], np.zeros(int((~deletes).sum()), bool))]
+    copies = order[~deletes][first_undeleted(ids[~deletes], np.zeros(int((~deletes).sum()), bool))]
     copies = copies[np.argsort(posts["time"].to_numpy()[copies], kind="stable")]
     firsts = posts[copies].filter(~_among(known_posts))
     new_deletes = pl.DataFrame({"post": np.unique(ids[deletes])}).filter(~_among(known_deletes))

@@ -11,7 +11,7 @@ from batch_layer.engine import Engine, Frames, Parcel, by_shard, join_parcels
 from batch_layer.hot_tags import Pieces, hot_tags, in_scopes, is_hot, route, sample_uses
 from batch_layer.ledger import Ledger
 from batch_layer.tally import Cells, Tally
-from batch_layer.uses import UsePart, scope_shard, standing, tag_shard, use_parts
+from batch_layer.uses import UsePart, scope_shard, tag_shard, under_rules, use_parts
 from batch_layer.versions import note_scopes
 from upswell.core.exact import best_spellings
 from upswell.core.moderation import Rules
@@ -72,10 +72,10 @@ def _scatter(
     gone = gone.filter(pl.col("deleted") | pl.col("author").is_in(banned["author"].implode()))
     gone = gone.join(banned, "author", "left", maintain_order="left")
     gone = gone.filter((pl.col("time") <= pl.col("banned") + BAN_DELAY).fill_null(True))
-    gone = standing(
+    gone = under_rules(
         gone.with_columns(deleted=False), Rules(aliases=rules.aliases, alias_names=rules.alias_names)
     )
-    uses = standing(stored, rules).drop("post", "first")
+    uses = under_rules(stored, rules).drop("post", "first")
     yield from route(uses, hot, range(shards), HOUR)
     frames = {
         "gone": gone.group_by("tag").agg(gone=pl.len().cast(pl.Int64), last=pl.max("time")),

@@ -92,7 +92,7 @@ def run_batch(
             run.publish(archived, decisions, with_baselines=step != "hourly")
         if step in (None, "year", "rebuild"):
             force = step == "rebuild" or (step == "year" and span is not None)
-            publish_years(engine, settings, store, years, force)
+            publish_years(engine, settings, store, years, force, say)
         if step is None:
             run.tidy(thorough=False)
         if views:
@@ -119,13 +119,14 @@ class Run:
         restore(self.store, decisions)
         touched = adopt_rules(self.engine, self.lake, ledger, Rules.from_decisions(decisions))
         if parts := unread(archived, pl.col("topic") == self.settings.kafka_topic, ledger.offsets, ends):
+            self.say("Taking in new messages.")
             before = ledger.messages
             touched |= take_in(self.engine, self.lake, ledger, parts)
             for part in parts:
                 place = part.log, part.partition
                 ledger.offsets[place] = max(part.end, ledger.offsets.get(place, 0))
             ledger.views_stale = True
-            self.say(f"Took in {ledger.messages - before:,} messages.")
+            self.say(f"Took in {counted(ledger.messages - before, 'message')}.")
         ledger.read_until = max(ledger.read_until, held.at if held else archived.read_until())
         if ledger.zone != self.settings.report_zone:
             ledger.zone = self.settings.report_zone
@@ -213,6 +214,7 @@ class Run:
             return Archived(self.lake), None
         held, archived = Held.now(self.settings), Archived(self.lake)
         if any(topic == self.settings.kafka_topic for topic, _ in held.missing(archived)):
+            self.say("Starting Spark.")
             self.engine.session()  # while the archive catches up
         return wait_for_archive(self.settings, held, self.say), held
 

@@ -45,10 +45,10 @@ class UsePart:
         return rows.with_columns(first=post.ne_missing(post.shift()), deleted=post.is_in(gone.implode()))
 
     def counted(self, rules: Rules, columns: Sequence[str] = COUNTED_COLUMNS) -> pl.DataFrame:
-        return standing(self.stored(columns), rules)
+        return under_rules(self.stored(columns), rules)
 
 
-def standing(stored: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+def under_rules(stored: pl.DataFrame, rules: Rules) -> pl.DataFrame:
     rows = stored.filter(~pl.col("deleted")) if stored["deleted"].any() else stored
     if rules.banned or rules.aliases:
         uses = rows.with_columns(row=pl.col("first").cum_sum() - 1)

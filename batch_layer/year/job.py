@@ -1,7 +1,7 @@
 """Decides which years to review again, and publishes their reports."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
 import polars as pl
@@ -31,7 +31,12 @@ REPORTS_PER_WRITE = 100
 
 
 def publish_years(
-    engine: Engine, settings: Settings, store: Store, years: Iterable[int] | None = None, force: bool = False
+    engine: Engine,
+    settings: Settings,
+    store: Store,
+    years: Iterable[int] | None = None,
+    force: bool = False,
+    say: Callable[[str], None] = lambda _: None,
 ) -> list[int]:
     """Reviews the years that are due, or those of `years` that are out of date at all. Returns them."""
     lake = Lake(settings)
@@ -43,6 +48,7 @@ def publish_years(
     for year in sorted(known if years is None else known.intersection(years)):
         old, new = stored.get(str(year)), _edition(ledger, year, uses, choice)
         if force or is_due(old, new, ledger.zone, thrifty=years is None):
+            say(f"Reviewing the year {year}.")
             new.scopes = _publish(store, year, _review(engine, lake, ledger, year, year + 1 in uses, choice))
             store.put(EDITION, new, part=str(year))
             reviewed.append(year)

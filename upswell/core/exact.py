@@ -6,7 +6,7 @@ import polars as pl
 from upswell.core.scopes import GLOBAL
 
 
-def standing(posts: np.ndarray, deletes: np.ndarray) -> np.ndarray:
+def first_undeleted(posts: np.ndarray, deletes: np.ndarray) -> np.ndarray:
     """Marks the messages that count: the first of each post id, unless it has a delete, earlier or later.
 
     Takes the post ids of valid messages in order of receipt, and marks for those that are deletes.

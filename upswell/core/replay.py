@@ -12,7 +12,7 @@ from upswell.core.answer import Answer, Span, answer
 from upswell.core.baselines import FLOOR, REFRESH, Baseline, make_baseline
 from upswell.core.errors import UpswellError
 from upswell.core.events import Messages
-from upswell.core.exact import in_scope, standing
+from upswell.core.exact import first_undeleted, in_scope
 from upswell.core.history import HISTORY, History, day_rows, hour_rows, observed_hours
 from upswell.core.ranking import TALLIES, Board, Policy
 from upswell.core.sliding import Slider, Timeline
@@ -142,7 +142,7 @@ def _gather(batches: Iterable[Messages], scope: pl.Expr) -> tuple[pl.DataFrame, 
         raise UpswellError("The input holds no post.")
     posts, uses = pl.concat(all_posts), pl.concat(all_uses)
     stands = posts["valid"].to_numpy().copy()
-    stands[stands] = standing(
+    stands[stands] = first_undeleted(
         posts["post"].to_numpy()[stands], (posts["kind"] == "delete").to_numpy()[stands]
     )
     if not stands.any():

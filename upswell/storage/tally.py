@@ -13,7 +13,7 @@ import polars as pl
 import pyarrow as pa
 
 from upswell.core.events import Messages
-from upswell.core.exact import best_spellings, standing
+from upswell.core.exact import best_spellings, first_undeleted
 from upswell.core.tags import tag_keys
 from upswell.core.workers import Result, side_by_side
 from upswell.storage.spill import Part, Spill, scratch_file
@@ -77,7 +77,7 @@ class _Counter:
         def dropped(part: Part) -> np.ndarray:
             posts, marked = part
             deletes = (marked & 1).astype(bool)
-            return marked[~standing(posts, deletes) & ~deletes] >> 1
+            return marked[~first_undeleted(posts, deletes) & ~deletes] >> 1
 
         self._dropped, count = np.zeros(self._messages // 8 + 1, np.uint8), 0
         for numbers in side_by_side(dropped, self._ids.parts()):
