@@ -16,7 +16,8 @@ REFUSAL = b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-length: 0\r\
 class BoundedProtocol(HttpToolsProtocol):
     _unparsed = 0  # bytes since the last that completed a head or belonged to a body
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
+        data = bytes(data)
         self._unparsed += len(data)
         if self._unparsed > MAX_HEAD_BYTES:
             self.transport.write(REFUSAL)
