@@ -1,4 +1,4 @@
-"""Quality checks. They run before anything is committed or published, so a failure changes nothing."""
+"""Data quality checks. They run before anything is committed or published, so a failure changes nothing."""
 
 from upswell.core.errors import UpswellError
 

@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from upswell.core.windows import WINDOWS
-from upswell.storage.delta import DAY, HASH, TIME, Table
+from upswell.storage.delta.catalog import DAY, HASH, TIME, Table
 
 TEXT, NUMBER = pa.string(), pa.int64()
 
@@ -100,5 +100,5 @@ RUNS = Table(
     order="finished",
 )
 
-# Those whose changes go through the ledger.
+# Those whose changes go through the job state.
 DERIVED = (SET_ASIDE, POST_IDS, USES, DELETED, HOURLY, DAILY)

@@ -21,7 +21,7 @@ import polars as pl
 import psutil
 from deltalake import WriterProperties, write_deltalake
 
-from batch_layer.archive import FILE_MESSAGES
+from batch_layer.archive.query import FILE_MESSAGES
 from batch_layer.tables import HOURLY, MESSAGES
 from benchmarks.load import Load
 from benchmarks.memory import PeakMemory, process_tree
@@ -31,7 +31,7 @@ from upswell.core.hashing import hash_text
 from upswell.core.scopes import GLOBAL, LANGUAGE, REGION
 from upswell.core.windows import DAY, HOUR, SECOND, floor
 from upswell.settings import Settings
-from upswell.storage.delta import Lake
+from upswell.storage.delta.catalog import DeltaCatalog
 
 ENGINES = {"upswell": "Upswell", "duckdb": "DuckDB", "spark": "Spark SQL"}
 HISTORIES = {"A day": 1, "A year": 365}
@@ -45,9 +45,9 @@ class Unfinished(Exception):
 
 def archive(settings: Settings, load: Load) -> None:
     """Writes the load as the archive would, without the way through Kafka."""
-    lake = Lake(settings)
-    table = lake.open(MESSAGES)
-    offset = int(lake.listing(MESSAGES)["rows"].sum())
+    catalog = DeltaCatalog(settings)
+    table = catalog.open(MESSAGES)
+    offset = int(catalog.listing(MESSAGES)["rows"].sum())
     waiting: list[pl.DataFrame] = []
     left = load.posts
     for chunk in load.chunks():
@@ -99,7 +99,7 @@ def timed(settings: Settings, *command: str, limit: float | None = None, **more:
 def digest(settings: Settings, engine: str) -> str:
     """Of every row's hour, scope, tag, count and authors, in any order."""
     if engine == "upswell":
-        rows = pl.scan_parquet(Lake(settings).open(HOURLY).file_uris())
+        rows = pl.scan_parquet(DeltaCatalog(settings).open(HOURLY).file_uris())
     else:
         scope = pl.coalesce(REGION + pl.col("region"), LANGUAGE + pl.col("lang"), pl.lit(GLOBAL))
         rows = pl.scan_parquet(settings.home / engine / "*.parquet").with_columns(scope=scope, key="tag")
@@ -190,7 +190,7 @@ def history(folder: Path, servers: Servers, options: argparse.Namespace) -> None
         for name, settings in sites.items():
             runs = []
             for _ in range(HOURLY_RUNS):
-                seed = Lake(settings).open(MESSAGES).version() + 1  # so that the posts are new ones
+                seed = DeltaCatalog(settings).open(MESSAGES).version() + 1  # so that the posts are new ones
                 archive(settings, Load(posts=posts // 24, start=_hour(), span=SECOND, seed=seed))
                 runs.append(timed(settings, *command))
             times, memories = zip(*runs, strict=True)

@@ -22,20 +22,20 @@ def upswell(settings) -> None:
     """Also checks each message, and keeps ids, uses, spellings and five-minute slots for later runs."""
     import polars as pl
 
-    from batch_layer.catching_up import unread
-    from batch_layer.counts import recount
-    from batch_layer.intake import take_in
-    from batch_layer.ledger import commit, recover
-    from batch_layer.positions import Archived
-    from batch_layer.run import spark_engine
-    from upswell.storage.delta import Lake
+    from batch_layer.aggregate.recount import recount
+    from batch_layer.archive.end_offsets import unread
+    from batch_layer.archive.positions import Archived
+    from batch_layer.ingest.messages import ingest
+    from batch_layer.pipeline import spark_engine
+    from batch_layer.runtime.job_state import commit, recover
+    from upswell.storage.delta.catalog import DeltaCatalog
 
-    lake, engine = Lake(settings), spark_engine(settings)
-    ledger = recover(lake, recount=True)
-    hours = take_in(engine, lake, ledger, unread(Archived(lake), pl.lit(True), {}, {}))
-    commit(lake, ledger)
-    recount(engine, lake, ledger, hours, set())
-    commit(lake, ledger)
+    catalog, engine = DeltaCatalog(settings), spark_engine(settings)
+    job_state = recover(catalog, recount=True)
+    hours = ingest(engine, catalog, job_state, unread(Archived(catalog), pl.lit(True), {}, {}))
+    commit(catalog, job_state)
+    recount(engine, catalog, job_state, hours, set())
+    commit(catalog, job_state)
 
 
 def spark(settings) -> None:

@@ -19,13 +19,13 @@ import polars as pl
 from benchmarks.load import Load, fill_topic, uses
 from benchmarks.memory import PeakMemory
 from benchmarks.peers.run import run_flink, run_spark
-from serving_layer.merge import merge_views
+from serving_layer.query.merge import merge_views
 from tests.support.servers import started_servers
 from tests.support.shards import Shards
 from upswell.core.windows import DAY, MINUTE, ONE_DAY, floor
 from upswell.settings import Settings
-from upswell.storage.cassandra import Store
-from upswell.storage.shelves import HEARTBEAT, LIVE_VIEW, view_key
+from upswell.storage.cassandra.store import Store
+from upswell.storage.cassandra.views import HEARTBEAT, LIVE_VIEW, view_key
 
 EVENTS_PER_MINUTE = 11_600 * 60
 PEERS = {"spark": ("Spark SQL streaming", run_spark), "flink": ("Flink SQL", run_flink)}

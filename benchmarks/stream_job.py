@@ -4,12 +4,12 @@ import sys
 import threading
 import time
 
-from batch_layer.archive import start_archive
-from speed_layer.stream import keep_live, stream_session
+from batch_layer.archive.query import start_archive
+from speed_layer.driver import keep_live, stream_session
 from upswell.settings import load_settings
-from upswell.storage.cassandra import Store
+from upswell.storage.cassandra.store import Store
+from upswell.storage.cassandra.views import HEARTBEAT
 from upswell.storage.kafka import watermarks
-from upswell.storage.shelves import HEARTBEAT
 
 settings = load_settings()
 messages = sum(high for _, high in watermarks(settings, settings.kafka_topic).values())

@@ -20,8 +20,8 @@ from benchmarks.memory import cpu_seconds, memory_of
 from tests.support import wait_for
 from tests.support.platform import Platform
 from upswell.core.windows import WINDOWS
-from upswell.storage.cassandra import Store
-from upswell.storage.shelves import HEARTBEAT
+from upswell.storage.cassandra.store import Store
+from upswell.storage.cassandra.views import HEARTBEAT
 
 WARM_UP = 30
 

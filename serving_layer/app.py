@@ -5,10 +5,11 @@ from importlib.metadata import version
 from fastapi import Response
 from fastapi_offline import FastAPIOffline
 
-from serving_layer import dashboard, openapi
+from serving_layer import dashboard
 from serving_layer.backend import Backend
-from serving_layer.front import Front
-from serving_layer.problems import handle_problems
+from serving_layer.http import openapi
+from serving_layer.http.problems import handle_problems
+from serving_layer.middleware import Middleware
 from serving_layer.routes import admin, events, mastodon, operations, reports, trends
 from upswell.settings import Settings
 
@@ -20,7 +21,7 @@ Times are in UTC, and errors are RFC 9457 problem details.
 """
 
 
-def create_app(settings: Settings) -> Front:
+def create_app(settings: Settings) -> Middleware:
     backend = Backend(settings)
     app = FastAPIOffline(
         title="Upswell",
@@ -41,4 +42,4 @@ def create_app(settings: Settings) -> Front:
     app.include_router(admin.router)
     dashboard.mount(app)
     openapi.complete(app)
-    return Front(app, backend)
+    return Middleware(app, backend)

@@ -9,13 +9,13 @@ from typing import Annotated
 
 from fastapi import Depends, FastAPI, Request
 
-from serving_layer.cache import AnswerCache
-from serving_layer.intake import Intake
-from serving_layer.published import Published, Watcher
-from serving_layer.views import Views
+from serving_layer.cache.poller import Poller, Published
+from serving_layer.cache.responses import AnswerCache
+from serving_layer.cache.views import Views
+from serving_layer.producer import EventProducer
 from upswell.core.errors import UpswellError
 from upswell.settings import Settings
-from upswell.storage.cassandra import Store
+from upswell.storage.cassandra.store import Store
 from upswell.storage.kafka import Sender, ensure_topics
 
 KAFKA_SECONDS = 5
@@ -26,35 +26,35 @@ class Backend:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.sender = Sender(settings, KAFKA_SECONDS)
-        self.intake = Intake(self.sender)
-        self.watcher = Watcher(settings)
-        self.views = Views(self.watcher, settings)
-        self.cache = AnswerCache(self.watcher)
+        self.producer = EventProducer(self.sender)
+        self.poller = Poller(settings)
+        self.views = Views(self.poller, settings)
+        self.cache = AnswerCache(self.poller)
         self.kafka_up = False
         self._kafka_checked = threading.Event()
         self._stopped = threading.Event()
 
     @property
     def published(self) -> Published:
-        return self.watcher.published
+        return self.poller.published
 
     def store(self) -> Store:
-        return self.watcher.store()
+        return self.poller.store()
 
     def refresh(self) -> None:
         """Reads what is published now, without waiting for the next poll."""
-        self.watcher.look()
+        self.poller.look()
 
     @asynccontextmanager
     async def lifespan(self, _: FastAPI) -> AsyncIterator[None]:
         threading.Thread(target=self._watch_kafka, name="kafka-watcher", daemon=True).start()
-        await asyncio.to_thread(self.watcher.start)
+        await asyncio.to_thread(self.poller.start)
         await asyncio.to_thread(self._kafka_checked.wait)
         yield
         self._stopped.set()
         self.cache.close()
         self.sender.close()
-        self.watcher.stop()
+        self.poller.stop()
 
     def _watch_kafka(self) -> None:
         while not self._stopped.is_set():

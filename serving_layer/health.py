@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from serving_layer.backend import Backend
-from serving_layer.published import Published
-from serving_layer.schemas import BatchStatus, Status, StreamStatus
+from serving_layer.cache.poller import Published
+from serving_layer.http.schemas import BatchStatus, Status, StreamStatus
 from upswell.clock import now
 from upswell.core.views import BatchState, Heartbeat
 from upswell.core.windows import HOUR, ONE_DAY, SECOND, iso
@@ -22,7 +22,7 @@ def pipeline_status(backend: Backend) -> Status:
         problems=problems,
         kafka=backend.kafka_up,
         cassandra=published.reachable,
-        stream=_stream(published.heartbeat, backend.watcher.uses_per_second())
+        stream=_stream(published.heartbeat, backend.poller.uses_per_second())
         if published.heartbeat
         else None,
         batch=_batch(published.state) if published.state else None,

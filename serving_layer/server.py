@@ -14,7 +14,7 @@ from typing import Any
 import uvicorn
 from uvicorn.supervisors import Multiprocess
 
-from serving_layer.protocol import BoundedProtocol
+from serving_layer.http.protocol import BoundedProtocol
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.settings import Settings
 

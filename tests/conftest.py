@@ -105,7 +105,7 @@ def make_secured(tmp_path_factory):
     """Makes settings for a Kafka and a Cassandra that take only TLS and logins, and no row over 1 MB."""
     from tests.support.secured import start_secured
     from tests.support.servers import Processes
-    from upswell.local.ports import Ports
+    from upswell.local.services.ports import Ports
 
     cache = Settings().cache
     ports = Ports(cache)

@@ -8,10 +8,10 @@ import httpx
 import pytest
 
 from tests.support import wait_for
-from upswell.core.tags import tag_hash
-from upswell.storage.baselines import BASELINE
-from upswell.storage.cassandra import Store
-from upswell.storage.shelves import BATCH_STATE, view_key
+from upswell.core.events.tags import tag_hash
+from upswell.storage.cassandra.baselines import BASELINE
+from upswell.storage.cassandra.store import Store
+from upswell.storage.cassandra.views import BATCH_STATE, view_key
 
 WINDOWS = ("1h", "24h")  # posts may leave the 5m window while batch runs
 PAST = datetime.fromtimestamp(time.time() - 50 * 3600, UTC)

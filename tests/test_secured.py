@@ -15,14 +15,14 @@ from upswell.core.scopes import GLOBAL
 from upswell.jvm.jars import spark_home
 from upswell.jvm.java import java_home
 from upswell.jvm.spark import spark_jars
-from upswell.local.ports import LOOPBACK, Ports
-from upswell.local.processes import Service
-from upswell.storage.cassandra import Shelf, Store
-from upswell.storage.cassandra_client import cassandra_client
+from upswell.local.services.ports import LOOPBACK, Ports
+from upswell.local.supervision.processes import Service
+from upswell.storage.cassandra.client import cassandra_client
+from upswell.storage.cassandra.store import KeyValueTable, Store
+from upswell.storage.cassandra.views import HEARTBEAT, LIVE_VIEW, view_key
 from upswell.storage.kafka import Sender, ensure_topics, spark_options, watermarks
-from upswell.storage.shelves import HEARTBEAT, LIVE_VIEW, view_key
 
-NUMBERS = Shelf("state", "numbers", int)
+NUMBERS = KeyValueTable("state", "numbers", int)
 WRONG = f"{SECRET}-wrong"
 BAIT = "left-in-the-open"
 LOGINS = [

@@ -6,10 +6,10 @@ from itertools import islice
 
 import polars as pl
 
+from batch_layer.aggregate.uses import use_parts
 from batch_layer.days import date_of, day_of, day_start, days_of
-from batch_layer.engine import Engine
-from batch_layer.ledger import Ledger, load_ledger
-from batch_layer.uses import use_parts
+from batch_layer.runtime.engine import Engine
+from batch_layer.runtime.job_state import JobState, load_job_state
 from batch_layer.year.assembly import assemble
 from batch_layer.year.frame import Frame, day_number
 from batch_layer.year.lists import PAIR, Choice, choose_lists, daily_totals
@@ -19,10 +19,10 @@ from upswell.core.errors import UpswellError
 from upswell.core.hashing import hash_text
 from upswell.core.year_report import YearReport
 from upswell.settings import Settings
-from upswell.storage.cassandra import Store
-from upswell.storage.delta import Lake
-from upswell.storage.moderation import load_rules
-from upswell.storage.years import EDITION, YEAR_REPORT, YEAR_SCOPES, Edition, report_key
+from upswell.storage.cassandra.store import Store
+from upswell.storage.cassandra.years import EDITION, YEAR_REPORT, YEAR_SCOPES, Edition, report_key
+from upswell.storage.decisions import load_rules
+from upswell.storage.delta.catalog import DeltaCatalog
 
 # A review reads two years. Past this many uses, new posts alone call for one only once a day.
 SMALL_USES = 1_000_000
@@ -39,17 +39,19 @@ def publish_years(
     say: Callable[[str], None] = lambda _: None,
 ) -> list[int]:
     """Reviews the years that are due, or those of `years` that are out of date at all. Returns them."""
-    lake = Lake(settings)
-    ledger, rules, stored = load_ledger(lake), load_rules(store), store.parts(EDITION)
+    catalog = DeltaCatalog(settings)
+    job_state, rules, stored = load_job_state(catalog), load_rules(store), store.parts(EDITION)
     choice = Choice(rules.blocked, rules.rejected, settings.min_authors)
-    uses = _uses_by_year(ledger)
+    uses = _uses_by_year(job_state)
     reviewed = []
     known = {*uses, *map(int, stored)}
     for year in sorted(known if years is None else known.intersection(years)):
-        old, new = stored.get(str(year)), _edition(ledger, year, uses, choice)
-        if force or is_due(old, new, ledger.zone, thrifty=years is None):
+        old, new = stored.get(str(year)), _edition(job_state, year, uses, choice)
+        if force or is_due(old, new, job_state.zone, thrifty=years is None):
             say(f"Reviewing the year {year}.")
-            new.scopes = _publish(store, year, _review(engine, lake, ledger, year, year + 1 in uses, choice))
+            new.scopes = _publish(
+                store, year, _review(engine, catalog, job_state, year, year + 1 in uses, choice)
+            )
             store.put(EDITION, new, part=str(year))
             reviewed.append(year)
     return reviewed
@@ -69,31 +71,35 @@ def is_due(old: Edition | None, new: Edition, zone: str, thrifty: bool) -> bool:
     )
 
 
-def _edition(ledger: Ledger, year: int, uses: Counter[int], choice: Choice) -> Edition:
+def _edition(job_state: JobState, year: int, uses: Counter[int], choice: Choice) -> Edition:
     days = range(day_number(year - 1), day_number(year + 1))
-    counted = sorted(item for item in ledger.days.items() if item[0] in days)
+    counted = sorted(item for item in job_state.days.items() if item[0] in days)
     # The tables' ids tell a recount from scratch, whose sequences start again, from the first.
-    source = counted, sorted(ledger.tables.items()), sorted(choice.blocked), sorted(choice.rejected)
+    source = counted, sorted(job_state.tables.items()), sorted(choice.blocked), sorted(choice.rejected)
     return Edition(
         made_at=clock.now(),
-        outline=hash_text(repr((ledger.zone, choice.min_authors, year + 1 in uses, _ended(ledger, year)))),
-        rules=hash_text(repr((ledger.banned, sorted(ledger.aliases.items())))),
+        outline=hash_text(
+            repr((job_state.zone, choice.min_authors, year + 1 in uses, _ended(job_state, year)))
+        ),
+        rules=hash_text(repr((job_state.banned, sorted(job_state.aliases.items())))),
         source=hash_text(repr(source)),
         uses=uses[year - 1] + uses[year],
     )
 
 
 def _review(
-    engine: Engine, lake: Lake, ledger: Ledger, year: int, goes_on: bool, choice: Choice
+    engine: Engine, catalog: DeltaCatalog, job_state: JobState, year: int, goes_on: bool, choice: Choice
 ) -> Iterator[tuple[str, YearReport]]:
-    daily = daily_totals(engine, lake, year)
+    daily = daily_totals(engine, catalog, year)
     frame = None if daily is None else Frame.of(year, daily, goes_on)
     if frame is None:
         return
-    entries, hashtags = choose_lists(engine, lake, frame, choice)
-    parts = use_parts(lake, [(_new_year(year, ledger.zone), _new_year(year + 1, ledger.zone))], engine)
+    entries, hashtags = choose_lists(engine, catalog, frame, choice)
+    parts = use_parts(
+        catalog, [(_new_year(year, job_state.zone), _new_year(year + 1, job_state.zone))], engine
+    )
     people, tags = count_people(
-        engine, parts, ledger.rules(), ledger.zone, frame, entries.select(PAIR).unique()
+        engine, parts, job_state.rules(), job_state.zone, frame, entries.select(PAIR).unique()
     )
     entries = entries.join(tags, PAIR, "left", maintain_order="left")
     if entries.filter(
@@ -104,7 +110,7 @@ def _review(
             f"Run `upswell batch daily --from {year}-01-01 --to {year}-12-31`."
         )
     totals = people.join(hashtags, "scope")
-    yield from assemble(frame, ledger.zone, _ended(ledger, year), totals, entries, choice.blocked)
+    yield from assemble(frame, job_state.zone, _ended(job_state, year), totals, entries, choice.blocked)
 
 
 def _publish(store: Store, year: int, reports: Iterator[tuple[str, YearReport]]) -> int:
@@ -122,17 +128,17 @@ def _publish(store: Store, year: int, reports: Iterator[tuple[str, YearReport]])
     return len(scopes)
 
 
-def _uses_by_year(ledger: Ledger) -> Counter[int]:
+def _uses_by_year(job_state: JobState) -> Counter[int]:
     """An hour that New Year splits counts in both years. A year whose posts were all taken back has 0."""
     uses: Counter[int] = Counter()
-    for start, hour in ledger.hours.items():
-        for year in {date_of(day).year for day in days_of([start], ledger.zone)}:
+    for start, hour in job_state.hours.items():
+        for year in {date_of(day).year for day in days_of([start], job_state.zone)}:
             uses[year] += hour.counted_uses
     return uses
 
 
-def _ended(ledger: Ledger, year: int) -> bool:
-    return ledger.read_until >= _new_year(year + 1, ledger.zone)
+def _ended(job_state: JobState, year: int) -> bool:
+    return job_state.read_until >= _new_year(year + 1, job_state.zone)
 
 
 def _new_year(year: int, zone: str) -> int:

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from batch_layer.engine import Engine, Frames, Parcel, by_shard
+from batch_layer.runtime.engine import Engine, Frames, ShuffleBlock, by_shard
 from batch_layer.tables import DAILY
 from batch_layer.year.frame import Frame, day_number
 from batch_layer.year.moments import moments
 from upswell.core.hashing import hashed
 from upswell.core.scopes import SEARCH
 from upswell.core.year_report import MOST_TOP, SHOWN, SHOWN_LEADERS, SPARE
-from upswell.storage.delta import DataFile, Lake
+from upswell.storage.delta.catalog import DataFile, DeltaCatalog
 
 SHARD_ROWS = 2_000_000
 PAIR = ("scope", "tag")
@@ -33,24 +33,24 @@ class Choice:
     min_authors: int
 
 
-def daily_totals(engine: Engine, lake: Lake, year: int) -> pl.DataFrame | None:
+def daily_totals(engine: Engine, catalog: DeltaCatalog, year: int) -> pl.DataFrame | None:
     """scope, day, uses and rows, for the year and the one before."""
     first, last = day_number(year - 1), day_number(year + 1) - 1
 
-    def scatter(files: list[DataFile]) -> Iterator[Parcel]:
-        rows = lake.read(DAILY, files, first, last, ["scope", "day", "count"])
+    def scatter(files: list[DataFile]) -> Iterator[ShuffleBlock]:
+        rows = catalog.read(DAILY, files, first, last, ["scope", "day", "count"])
         sums = rows.group_by("scope", "day").agg(uses=count.sum(), rows=pl.len().cast(pl.Int64))
         yield 0, {"totals": sums.filter(~pl.col("scope").str.starts_with(SEARCH))}
 
     def gather(_: int, frames: Frames) -> pl.DataFrame:
         return frames["totals"].group_by("scope", "day").sum()
 
-    tasks = engine.bundles(lake.files(DAILY, first, last), SHARD_ROWS)
+    tasks = engine.bundles(catalog.files(DAILY, first, last), SHARD_ROWS)
     return next(iter(engine.exchange(tasks, scatter, 1, gather)), None)
 
 
 def choose_lists(
-    engine: Engine, lake: Lake, frame: Frame, choice: Choice
+    engine: Engine, catalog: DeltaCatalog, frame: Frame, choice: Choice
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """Returns the entries of all lists in order, and each scope's number of distinct `hashtags`."""
     shards = engine.shards(int(frame.rows.sum()), SHARD_ROWS)
@@ -58,31 +58,31 @@ def choose_lists(
     spread = -(-frame.rows * shards // frame.rows.sum())
     offsets = np.cumsum(frame.rows) * shards // frame.rows.sum()
 
-    def scatter(files: list[DataFile]) -> Iterator[Parcel]:
-        rows = lake.read(DAILY, files, frame.origin, frame.last_day).with_columns(
+    def scatter(files: list[DataFile]) -> Iterator[ShuffleBlock]:
+        rows = catalog.read(DAILY, files, frame.origin, frame.last_day).with_columns(
             scope=pl.col("scope").replace_strict(
                 frame.scopes, range(len(frame.scopes)), default=None, return_dtype=pl.UInt32
             ),
             tag=hashed(pl.col("key")),
         )
         step = (pl.col("tag") // 2).cast(pl.Int64) % _of_scope(spread)
-        return parcels({"daily": rows.drop_nulls("scope")}, (_of_scope(offsets) + step) % shards)
+        return shuffle_blocks({"daily": rows.drop_nulls("scope")}, (_of_scope(offsets) + step) % shards)
 
-    def relay(_: int, frames: Frames) -> Iterator[Parcel]:
+    def relay(_: int, frames: Frames) -> Iterator[ShuffleBlock]:
         entries, hashtags = _shard_lists(frames["daily"], frame, choice)
         best = _best(entries, choice.blocked)
-        return parcels({"entries": best, "hashtags": hashtags}, pl.col("scope") % shards)
+        return shuffle_blocks({"entries": best, "hashtags": hashtags}, pl.col("scope") % shards)
 
     def gather(_: int, frames: Frames) -> tuple[pl.DataFrame, pl.DataFrame]:
         return _best(frames["entries"], choice.blocked), frames["hashtags"].group_by("scope").sum()
 
-    tasks = engine.bundles(lake.files(DAILY, frame.origin, frame.last_day), SHARD_ROWS)
+    tasks = engine.bundles(catalog.files(DAILY, frame.origin, frame.last_day), SHARD_ROWS)
     entries, hashtags = zip(*engine.exchange(tasks, scatter, shards, gather, relay=relay), strict=True)
     return pl.concat(entries), pl.concat(hashtags)
 
 
-def parcels(frames: Frames, shard: pl.Expr) -> Iterator[Parcel]:
-    """Splits frames by shard. Each parcel has every name, if only with no rows."""
+def shuffle_blocks(frames: Frames, shard: pl.Expr) -> Iterator[ShuffleBlock]:
+    """Splits frames by shard. Each shuffle block has every name, if only with no rows."""
     split = {name: dict(by_shard(rows, shard)) for name, rows in frames.items()}
     for number in set().union(*split.values()):
         yield number, {name: split[name].get(number, rows.clear()) for name, rows in frames.items()}

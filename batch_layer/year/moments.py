@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from batch_layer.year.frame import Frame
-from upswell.core.curves import chance
+from upswell.core.scoring.curves import chance
 
 WEEKS = 4
 LEAST_SCORE = 2  # twice what chance brings

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from batch_layer.engine import Engine, Frames, Parcel
-from batch_layer.uses import UsePart
+from batch_layer.aggregate.uses import UsePart
+from batch_layer.runtime.engine import Engine, Frames, ShuffleBlock
 from batch_layer.year.frame import Frame
-from batch_layer.year.lists import PAIR, SHARD_ROWS, parcels
-from upswell.core.exact import best_spellings
-from upswell.core.moderation import Rules
+from batch_layer.year.lists import PAIR, SHARD_ROWS, shuffle_blocks
+from upswell.core.events.spellings import best_spellings
+from upswell.core.moderation.rules import Rules
 from upswell.core.scopes import scopes_of
 
 MONTHS = range(1, 13)
@@ -30,7 +30,7 @@ def count_people(
     shards = engine.shards(int(frame.total.sum()), SHARD_ROWS)
     listed = pairs["tag"].unique().implode()
 
-    def scatter(part: UsePart) -> Iterator[Parcel]:
+    def scatter(part: UsePart) -> Iterator[ShuffleBlock]:
         uses = part.counted(rules).filter(~pl.col("search"))
         scopes = _scopes(uses, frame)
         local = pl.from_epoch("time", "ms").dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
@@ -41,9 +41,9 @@ def count_people(
             "people": by_author.join(scopes, PLACE, nulls_equal=True).select("scope", "author", "posts"),
             "uses": chosen.group_by(*PAIR, "author", "month", "spelling").agg(count=pl.len().cast(pl.Int64)),
         }
-        return parcels(frames, pl.col("author") % shards)
+        return shuffle_blocks(frames, pl.col("author") % shards)
 
-    def relay(_: int, frames: Frames) -> Iterator[Parcel]:
+    def relay(_: int, frames: Frames) -> Iterator[ShuffleBlock]:
         authors = pl.col("author").n_unique().cast(pl.Int64).alias("authors")
         uses = frames["uses"]
         sums = {
@@ -52,7 +52,7 @@ def count_people(
             "months": uses.group_by(*PAIR, "month").agg(count.sum(), authors),
             "spellings": uses.group_by(*PAIR, "spelling").agg(count.sum()),
         }
-        return parcels(sums, pl.col("scope") % shards)
+        return shuffle_blocks(sums, pl.col("scope") % shards)
 
     def gather(_: int, frames: Frames) -> tuple[pl.DataFrame, pl.DataFrame]:
         months = (

@@ -32,7 +32,7 @@ def cluster(posts: int, seed: int) -> None:
     click.echo(f"Working in {folder}, which stays if a check fails.", err=True)
     memory, passed = Memory(), True
     memory.start()
-    print("| Check | Held | Seen |\n|---|---|---|", flush=True)
+    print("| Check | EndOffsets | Seen |\n|---|---|---|", flush=True)
     for check in _checks(folder, cache, posts, seed):
         print(f"| {check.name} | {'yes' if check.held else 'NO'} | {check.seen} |", flush=True)
         passed = passed and check.held

@@ -10,8 +10,8 @@ from pathlib import Path
 from pyarrow import fs
 
 from tests.support.servers import Processes
-from upswell.local.ports import LOOPBACK, Ports, is_listening
-from upswell.local.processes import Service
+from upswell.local.services.ports import LOOPBACK, Ports, is_listening
+from upswell.local.supervision.processes import Service
 
 BUCKET, REGION = "upswell", "us-east-1"
 # With all of these named, no S3 client looks for anything at another address.

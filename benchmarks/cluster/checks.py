@@ -27,7 +27,7 @@ from tests.support.secured import SECRET
 from tests.support.servers import Processes
 from upswell.clock import now
 from upswell.core.windows import DAY, iso
-from upswell.local.ports import LOOPBACK
+from upswell.local.services.ports import LOOPBACK
 
 LOSSES: list[tuple[str, str, Callable[[Processes, str], AbstractContextManager]]] = [
     ("Kill a Spark worker", "spark-worker-1", killed),

@@ -10,8 +10,8 @@ from tests.support.secured import start_secured
 from tests.support.servers import Processes
 from upswell.jvm.jars import CASSANDRA, CONNECTORS, KAFKA, S3, fetch, spark_home
 from upswell.local.home import write_local_settings
-from upswell.local.ports import Ports, is_listening
-from upswell.local.processes import Service
+from upswell.local.services.ports import Ports, is_listening
+from upswell.local.supervision.processes import Service
 
 NODES = 3
 

@@ -11,8 +11,8 @@ from uv import find_uv_bin
 from tests.support.servers import Processes
 from upswell.jvm.jars import CONNECTORS, S3, spark_home
 from upswell.jvm.java import QUICK_COMPILER, java_home
-from upswell.local.ports import LOOPBACK, Ports, is_listening
-from upswell.local.processes import Service
+from upswell.local.services.ports import LOOPBACK, Ports, is_listening
+from upswell.local.supervision.processes import Service
 
 ROOT = Path(__file__).resolve().parents[2]
 SUBMIT = ROOT / "infra" / "terraform" / "modules" / "spark" / "upswell-submit"

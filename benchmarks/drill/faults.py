@@ -15,20 +15,20 @@ import psutil
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from batch_layer.catching_up import Held, wait_for_archive
-from batch_layer.ledger import load_ledger
+from batch_layer.archive.end_offsets import EndOffsets, wait_for_archive
+from batch_layer.runtime.job_state import load_job_state
 from benchmarks.drill.disk import filled
 from benchmarks.drill.traffic import PATIENCE, Traffic
-from speed_layer.checkpoint import Checkpoint
+from speed_layer.state.checkpoint import Checkpoint
 from tests.support import wait_for
 from tests.support.platform import Platform
 from upswell.clock import now
 from upswell.local.home import read_record, running_children
-from upswell.local.processes import is_running, kill_group
-from upswell.storage.cassandra import Store
-from upswell.storage.delta import Lake
+from upswell.local.supervision.processes import is_running, kill_group
+from upswell.storage.cassandra.store import Store
+from upswell.storage.cassandra.views import BATCH_STATE
+from upswell.storage.delta.catalog import DeltaCatalog
 from upswell.storage.kafka import client_config, watermarks
-from upswell.storage.shelves import BATCH_STATE
 
 
 @dataclass(frozen=True)
@@ -94,18 +94,20 @@ def kill_stream(scene: Scene) -> None:
 
 def kill_batch(scene: Scene) -> None:
     """After the run has written what it took in, and before it has published that."""
-    lake, commits = Lake(scene.platform.settings), scene.chance.randint(1, 3)
+    catalog, commits = DeltaCatalog(scene.platform.settings), scene.chance.randint(1, 3)
 
     def killed(store: Store) -> bool:
-        goal, run = load_ledger(lake).sequence + commits, scene.start("batch")
-        wait_for(lambda: run.poll() is not None or load_ledger(lake).sequence >= goal, PATIENCE, every=0.05)
+        goal, run = load_job_state(catalog).sequence + commits, scene.start("batch")
+        wait_for(
+            lambda: run.poll() is not None or load_job_state(catalog).sequence >= goal, PATIENCE, every=0.05
+        )
         if run.returncode is not None:
             return False
         # The launcher's own run may be the one that is writing, with this one waiting for it.
         runs = [psutil.Process(pid) for pid in (run.pid, scene.children().get("batch")) if pid]
         with paused(runs):
             state = store.get(BATCH_STATE)
-            if hit := load_ledger(lake).messages > (sum(state.messages.values()) if state else 0):
+            if hit := load_job_state(catalog).messages > (sum(state.messages.values()) if state else 0):
                 for process in runs:
                     kill_group(process.pid)
         run.wait()
@@ -148,7 +150,7 @@ def fill_disk(scene: Scene) -> None:
 def drop_unread(scene: Scene) -> int:
     """Does what Kafka's retention would to messages that nothing has read. Returns their time."""
     settings, stream = scene.platform.settings, scene.process("stream")
-    wait_for_archive(settings, Held.now(settings), lambda _: None)
+    wait_for_archive(settings, EndOffsets.now(settings), lambda _: None)
     with paused([stream, *stream.children(recursive=True)]):
         sent_at = now()
         scene.platform.send([{"postId": f"lost{number}", "hashtags": ["lost"]} for number in range(100)])

@@ -10,7 +10,7 @@ from benchmarks.drill.faults import FAULTS, Scene, drop_unread
 from benchmarks.drill.traffic import BANNED, BLOCKED, Traffic
 from tests.support.platform import Platform
 from upswell.local.status import SERVICES
-from upswell.local.supervisor import SERVERS
+from upswell.local.supervision.supervisor import SERVERS
 
 
 class Step(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.trends.scorers import SCORERS, Scorers, hashes
-from upswell.core.events import Messages, parse_messages
+from upswell.core.events.parsing import Messages, parse_messages
 from upswell.core.windows import DAY, MINUTE, floor
 
 STEP = 5 * MINUTE

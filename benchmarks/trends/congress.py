@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.trends.scorers import Scorers, hashes
-from upswell.core.events import parse_messages
+from upswell.core.events.parsing import parse_messages
 from upswell.core.windows import DAY
 
 KNOWN_DAYS = {(6, 19): "juneteenth", (9, 11): "neverforget", (11, 11): "veteransday"}

@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from upswell.core.events import Messages
+from upswell.core.events.parsing import Messages
+from upswell.core.events.tags import tag_key
 from upswell.core.hashing import hash_texts
-from upswell.core.replay import Replay
-from upswell.core.tags import tag_key
 from upswell.core.windows import DAY, WINDOWS
+from upswell.offline.replay import Replay
 
 SCORERS = ("trending", "count", "zscore", "velocity", "Mastodon")
 K = 10
@@ -25,10 +25,10 @@ class Scorers:
         """Each scorer's list at each moment."""
         lists: dict[str, list[List]] = {scorer: [] for scorer in SCORERS}
         # The candidates for `trending` hold the leaders of the other three sorts too.
-        for board in self.replay.boards(WINDOWS[window], "trending", k, moments):
+        for ranker in self.replay.rankers(WINDOWS[window], "trending", k, moments):
             for sort in SCORERS[:-1]:
-                rows = board.leaders(sort, k)
-                tags, scores = board.candidates.tags[rows].tolist(), board.scores(sort)[rows].tolist()
+                rows = ranker.leaders(sort, k)
+                tags, scores = ranker.candidates.tags[rows].tolist(), ranker.scores(sort)[rows].tolist()
                 lists[sort].append(dict(zip(tags, scores, strict=True)))
         return lists | {"Mastodon": list(self._mastodon(moments, k))}
 

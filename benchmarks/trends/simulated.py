@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from benchmarks.trends.scorers import SCORERS, Scorers, hashes
-from upswell.core.events import parse_messages
-from upswell.core.places import region_key
-from upswell.core.ranking import Policy
+from upswell.core.events.parsing import parse_messages
+from upswell.core.events.places import region_key
+from upswell.core.scoring.ranking import Policy
 from upswell.core.windows import DAY, FIVE_MINUTES, MINUTE, SECOND
 from upswell.simulation.plants import Plant
 from upswell.simulation.traffic import Simulation, messages

@@ -4,15 +4,15 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Path, Query, Request, Response
 
-from serving_layer import admin_schemas as shapes
 from serving_layer.backend import Backed, Backend
-from serving_layer.mending import keeping_the_copy_whole
-from serving_layer.problems import Problem, blaming
-from serving_layer.review import review_queue
-from upswell.core.blocklist import read_blocks, write_blocks
-from upswell.core.decisions import LIFTS, Action, BadDecision, Decision, asked
+from serving_layer.http import admin_schemas as shapes
+from serving_layer.http.problems import Problem, blaming
+from serving_layer.query.review import review_queue
+from serving_layer.reconciliation import reconciling_decisions
+from upswell.core.moderation.blocklist import read_blocks, write_blocks
+from upswell.core.moderation.decisions import LIFTS, Action, BadDecision, Decision, asked
 from upswell.core.windows import iso
-from upswell.storage.moderation import decide, load_decisions
+from upswell.storage.decisions import decide, load_decisions
 
 Tag = Annotated[str, Path(description="A tag or search, in any spelling.", examples=["BadTag"])]
 UserId = Annotated[str, Path(alias="userId", description="As in events.", examples=["user_17"])]
@@ -20,7 +20,7 @@ Limit = Annotated[int, Query(ge=1, le=1_000_000, description="The most rows; `to
 Containing = Annotated[str, Query(max_length=500, description="Only rows that contain this text.")]
 CSV: dict[str, Any] = {"text/csv": {"schema": {"type": "string"}, "example": "hashtag,note\n#BadTag,Slur\n"}}
 
-router = APIRouter(prefix="/api/v1/admin", tags=["Moderation"], lifespan=keeping_the_copy_whole)
+router = APIRouter(prefix="/api/v1/admin", tags=["Moderation"], lifespan=reconciling_decisions)
 
 
 async def _body(request: Request) -> bytes:

@@ -9,13 +9,13 @@ import zlib
 import msgspec
 from fastapi import APIRouter, Request, Response
 
-from serving_layer import examples
-from serving_layer.intake import Intake
-from serving_layer.openapi import answers, request_body
-from serving_layer.problems import Problem, too_large
-from serving_layer.schemas import Accepted, BulkResult, Rejection
-from upswell.core.decoding import FIELDS
-from upswell.core.limits import MAX_EVENT_BYTES, MAX_REQUEST_BYTES
+from serving_layer.http import examples
+from serving_layer.http.openapi import answers, request_body
+from serving_layer.http.problems import Problem, too_large
+from serving_layer.http.schemas import Accepted, BulkResult, Rejection
+from serving_layer.producer import EventProducer
+from upswell.core.events.decoding import FIELDS
+from upswell.core.events.limits import MAX_EVENT_BYTES, MAX_REQUEST_BYTES
 
 MOST_LINES = 500_000
 UPLOAD_SECONDS = 120
@@ -36,9 +36,9 @@ router = APIRouter(prefix="/api/v1/events/hashtags", tags=["Events"])
 )
 async def send_event(request: Request) -> Response:
     """Answers once Kafka has the event. After a 503, send it again: repeats of a `postId` count once."""
-    intake: Intake = request.app.state.backend.intake
+    producer: EventProducer = request.app.state.backend.producer
     value = _unpacked(await request.body(), request.headers.get("content-encoding"), MAX_EVENT_BYTES)
-    if reason := await intake.accept(value):
+    if reason := await producer.accept(value):
         field, _, why = reason.partition(": ")
         raise Problem(422, why, field) if field in FIELDS else Problem(400, why or reason, "body")
     return Response(ACCEPTED, 202, media_type="application/json")
@@ -56,17 +56,17 @@ async def send_events(request: Request) -> Response:
 
     The body may be gzipped, with `Content-Encoding: gzip`.
     """
-    intake: Intake = request.app.state.backend.intake
-    async with intake.bulk_slots:
+    producer: EventProducer = request.app.state.backend.producer
+    async with producer.bulk_slots:
         try:
             body = await asyncio.wait_for(request.body(), UPLOAD_SECONDS)
         except TimeoutError:
             raise Problem(408, f"took over {UPLOAD_SECONDS} seconds to arrive", "body") from None
-        result = await asyncio.to_thread(_send_lines, intake, body, request.headers.get("content-encoding"))
+        result = await asyncio.to_thread(_send_lines, producer, body, request.headers.get("content-encoding"))
     return Response(result, 202, media_type="application/json")
 
 
-def _send_lines(intake: Intake, body: bytes, encoding: str | None) -> bytes:
+def _send_lines(producer: EventProducer, body: bytes, encoding: str | None) -> bytes:
     body = _unpacked(body, encoding, MAX_REQUEST_BYTES)
     if body[:100].lstrip().startswith(b"["):
         raise Problem(400, "is a JSON array; send JSON Lines, one event to a line", "body")
@@ -74,7 +74,7 @@ def _send_lines(intake: Intake, body: bytes, encoding: str | None) -> bytes:
         raise Problem(413, f"has more than {MOST_LINES:,} lines", "body")
     lines = body.split(b"\n")
     values = list(filter(bytes.strip, lines))
-    rejected, sent = intake.submit(values) if values else ({}, None)
+    rejected, sent = producer.submit(values) if values else ({}, None)
     numbers = [number for number, line in enumerate(lines, 1) if line.strip()] if rejected else []
     rejections = [Rejection(numbers[index], reason) for index, reason in rejected.items()]
     if sent:

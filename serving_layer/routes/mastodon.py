@@ -5,12 +5,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from serving_layer import examples
 from serving_layer.backend import Backed
-from serving_layer.mastodon import mastodon_tags
-from serving_layer.openapi import answers
-from serving_layer.parameters import Where
-from serving_layer.schemas import MastodonInstance
+from serving_layer.http import examples
+from serving_layer.http.openapi import answers
+from serving_layer.http.parameters import Where
+from serving_layer.http.schemas import MastodonInstance
+from serving_layer.query.mastodon import mastodon_tags
 
 MOST_TAGS = 20
 # 3.5 is the release that gave the trends call its present path.

@@ -4,13 +4,13 @@ import msgspec
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from serving_layer import examples
 from serving_layer.backend import Backed
+from serving_layer.exporter import exposition
 from serving_layer.health import pipeline_status
-from serving_layer.metrics import exposition
-from serving_layer.openapi import answers
-from serving_layer.problems import RETRY_SOON, Problem
-from serving_layer.schemas import Probe
+from serving_layer.http import examples
+from serving_layer.http.openapi import answers
+from serving_layer.http.problems import RETRY_SOON, Problem
+from serving_layer.http.schemas import Probe
 
 OK = Probe("ok")
 

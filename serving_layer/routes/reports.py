@@ -8,18 +8,18 @@ from zoneinfo import ZoneInfo
 
 from fastapi import APIRouter, Path, Query, Request, Response
 
-from serving_layer import examples
 from serving_layer.backend import Backed
-from serving_layer.cache import Document
-from serving_layer.openapi import answers
-from serving_layer.parameters import K, Where
-from serving_layer.problems import Problem
-from serving_layer.published import Published
-from serving_layer.schemas import DailyEntry, DailyTop
+from serving_layer.cache.poller import Published
+from serving_layer.cache.responses import Document
+from serving_layer.http import examples
+from serving_layer.http.openapi import answers
+from serving_layer.http.parameters import K, Where
+from serving_layer.http.problems import Problem
+from serving_layer.http.schemas import DailyEntry, DailyTop
 from upswell.core.windows import SECOND, iso
 from upswell.core.year_report import DEFAULT_TOP, for_readers
-from upswell.formats.year_page import year_page
-from upswell.formats.year_table import year_table
+from upswell.reports.year_page import year_page
+from upswell.reports.year_table import year_table
 
 Day = Annotated[
     str,

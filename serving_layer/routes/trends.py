@@ -7,21 +7,21 @@ import numpy as np
 from fastapi import APIRouter, Path, Query, Request, Response
 from msgspec.structs import asdict
 
-from serving_layer import examples
 from serving_layer.backend import Backed
-from serving_layer.lists import merged_list
-from serving_layer.openapi import answers
-from serving_layer.parameters import K, Kind, Where, WindowName
-from serving_layer.problems import Problem
-from serving_layer.published import Published
-from serving_layer.schemas import EntryWithSeries, Scopes
-from serving_layer.series import bucket_counts
-from serving_layer.suggestions import suggest
-from serving_layer.tag_page import tag_page
+from serving_layer.cache.poller import Published
+from serving_layer.http import examples
+from serving_layer.http.openapi import answers
+from serving_layer.http.parameters import K, Kind, Where, WindowName
+from serving_layer.http.problems import Problem
+from serving_layer.http.schemas import EntryWithSeries, Scopes
+from serving_layer.query.lists import merged_list
+from serving_layer.query.series import bucket_counts
+from serving_layer.query.suggestions import suggest
+from serving_layer.query.tag_page import tag_page
 from upswell.core.answer import Answer, Sort, answer
-from upswell.core.limits import MAX_TAG_LENGTH
+from upswell.core.events.limits import MAX_TAG_LENGTH
+from upswell.core.events.tags import SIGNS, SPACES
 from upswell.core.scopes import GLOBAL, LANGUAGE, REGION, SEARCH
-from upswell.core.tags import SIGNS, SPACES
 from upswell.core.windows import WINDOWS
 
 USUAL = (304, 422, 503)
@@ -55,9 +55,9 @@ async def get_trending(
 
     def build(published: Published) -> Answer:
         found = merged_list(views, scope, WINDOWS[window], published)
-        entries = found.board.rank(sort, k)
+        entries = found.ranker.rank(sort, k)
         if series and entries:
-            listed = found.candidates.take(np.array(found.board.leaders(sort, k)))
+            listed = found.candidates.take(np.array(found.ranker.leaders(sort, k)))
             counts = bucket_counts(views, published, scope, WINDOWS[window], found.span, listed.tags.tolist())
             entries = [
                 EntryWithSeries(**asdict(entry), series=row, previous_count=previous)

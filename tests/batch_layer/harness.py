@@ -10,18 +10,18 @@ from zoneinfo import ZoneInfo
 import polars as pl
 from deltalake import DeltaTable
 
-from batch_layer.archive import start_archive
-from batch_layer.engine import Engine, join_parcels
-from batch_layer.run import run_batch
+from batch_layer.archive.query import start_archive
+from batch_layer.pipeline import run_batch
+from batch_layer.runtime.engine import Engine, join_blocks
 from tests.support import oracle
-from upswell.core.decisions import asked
+from upswell.core.moderation.decisions import asked
 from upswell.core.windows import DAY, HOUR
-from upswell.storage.cassandra import Store
+from upswell.storage.cassandra.reports import daily_report
+from upswell.storage.cassandra.store import Store
+from upswell.storage.cassandra.views import BATCH_STATE, RECENT_HOURS, view_key
+from upswell.storage.decisions import decide
 from upswell.storage.files import storage_options
 from upswell.storage.kafka import Sender, ensure_topics
-from upswell.storage.moderation import decide
-from upswell.storage.reports import daily_report
-from upswell.storage.shelves import BATCH_STATE, RECENT_HOURS, view_key
 
 TAGS = [
     "News",
@@ -79,16 +79,16 @@ class HereEngine(Engine):
         return [work(task) for task in tasks]
 
     def exchange(self, tasks, scatter, shards, gather, relay=None):
-        def shuffled(parcels):
+        def shuffled(blocks):
             by_shard = defaultdict(list)
-            for shard, frames in parcels:
+            for shard, frames in blocks:
                 assert 0 <= shard < shards
                 by_shard[shard].append(frames)
-            return [(shard, join_parcels(frames)) for shard, frames in by_shard.items()]
+            return [(shard, join_blocks(frames)) for shard, frames in by_shard.items()]
 
-        sent = shuffled(parcel for task in tasks for parcel in scatter(task))
+        sent = shuffled(block for task in tasks for block in scatter(task))
         if relay:
-            sent = shuffled(parcel for shard, frames in sent for parcel in relay(shard, frames))
+            sent = shuffled(block for shard, frames in sent for block in relay(shard, frames))
         return [gather(shard, frames) for shard, frames in sent]
 
 

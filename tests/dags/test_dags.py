@@ -12,9 +12,9 @@ import pytest
 from tests.batch_layer.harness import Installation, now, post
 from tests.support.commands import commands
 from upswell.core.windows import HOUR
-from upswell.local.airflow import DAGS, airflow_password, airflow_services, prepare_airflow
-from upswell.storage.reports import daily_report
-from upswell.storage.years import year_report
+from upswell.local.services.airflow import DAGS, airflow_password, airflow_services, prepare_airflow
+from upswell.storage.cassandra.reports import daily_report
+from upswell.storage.cassandra.years import year_report
 
 ZONE = "America/New_York"  # whose 10 March 2024 had 23 hours
 PORT = 1  # no server is started

@@ -11,7 +11,7 @@ import zstandard
 
 from tests.support.files import Top, write
 from upswell.core.errors import UpswellError
-from upswell.core.tags import tag_key
+from upswell.core.events.tags import tag_key
 
 EVENTS = [
     {"postId": 1, "hashtags": ["Café", "tea"], "timestamp": "2024-03-15T09:00:00Z", "userId": "ann"},

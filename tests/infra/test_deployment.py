@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from upswell.settings import Settings
-from upswell.storage.cassandra import TABLES
+from upswell.storage.cassandra.store import TABLES
 
 ROOT = Path(__file__).parents[2]
 TERRAFORM = ROOT / "infra" / "terraform"

@@ -2,7 +2,7 @@ import pytest
 
 from upswell.core.errors import UpswellError
 from upswell.jvm import java
-from upswell.local.ports import Ports
+from upswell.local.services.ports import Ports
 
 
 def installed(folder, version):

@@ -9,8 +9,8 @@ from upswell.cli import upswell
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.local.disks import drop_blank_commit_logs
 from upswell.local.home import RECORD_FILE, Record, clear, holding, read_record, write_local_settings
-from upswell.local.ports import Ports
-from upswell.local.services import choose_ports
+from upswell.local.services.plan import choose_ports
+from upswell.local.services.ports import Ports
 from upswell.settings import LOCAL_FILE, Settings, load_settings
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import wait_for
 from tests.support.platform import Platform
-from upswell.local.ports import Ports
+from upswell.local.services.ports import Ports
 
 pytestmark = pytest.mark.servers
 POSTS = [{"postId": f"kept-{number}", "hashtags": ["Kept"], "region": "zz"} for number in range(50)]

@@ -2,7 +2,7 @@ import pytest
 
 from tests.support import wait_for
 from tests.support.api import Stream, serving
-from upswell.storage.cassandra import Store
+from upswell.storage.cassandra.store import Store
 
 
 @pytest.fixture(scope="session")

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from tests.support.oracle import exact_counts, fold
-from upswell.core.events import parse_messages
+from upswell.core.events.parsing import parse_messages
 from upswell.core.windows import DAY, HOUR, MINUTE
 from upswell.simulation import plants, world
 from upswell.simulation.traffic import Simulation, messages

@@ -12,11 +12,11 @@ import numpy as np
 from tests.support import wait_for
 from tests.support.platform import Platform
 from upswell.core.candidates import Candidates
-from upswell.core.signals import SHAPE
-from upswell.core.tags import tag_hash
+from upswell.core.events.tags import tag_hash
+from upswell.core.scoring.signals import SHAPE
 from upswell.core.views import Heartbeat, LiveSeries, LiveView
 from upswell.core.windows import WINDOWS
-from upswell.storage.shelves import HEARTBEAT, LIVE_SCOPES, LIVE_SERIES, LIVE_VIEW, view_key
+from upswell.storage.cassandra.views import HEARTBEAT, LIVE_SCOPES, LIVE_SERIES, LIVE_VIEW, view_key
 
 INGEST_TOKEN, ADMIN_TOKEN = "ingest-token-of-the-tests", "admin-token-of-the-tests"
 INGEST, ADMIN = ({"Authorization": f"Bearer {token}"} for token in (INGEST_TOKEN, ADMIN_TOKEN))

@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import polars as pl
 
-from upswell.core.events import parse_messages
-from upswell.core.replay import Replay
+from upswell.core.events.parsing import parse_messages
 from upswell.core.windows import DAY, HOUR, MINUTE, WINDOWS
+from upswell.offline.replay import Replay
 
 MONDAY = 20_458 * DAY
 NOW = MONDAY + 14 * HOUR + 30 * MINUTE
@@ -46,13 +46,13 @@ def replay(*frames, **options):
     return Replay([parsed(*frames)], **options)
 
 
-def board(*frames, window="1h", at=NOW, **options):
-    return next(replay(*frames, **options).boards(WINDOWS[window], "trending", 100, [at]))
+def ranker(*frames, window="1h", at=NOW, **options):
+    return next(replay(*frames, **options).rankers(WINDOWS[window], "trending", 100, [at]))
 
 
-def names(board, sort="trending", k=10):
-    return [entry.hashtag for entry in board.rank(sort, k)]
+def names(ranker, sort="trending", k=10):
+    return [entry.hashtag for entry in ranker.rank(sort, k)]
 
 
-def entry(board, name, sort="count"):
-    return next(entry for entry in board.rank(sort, 100) if entry.hashtag == name)
+def entry(ranker, name, sort="count"):
+    return next(entry for entry in ranker.rank(sort, 100) if entry.hashtag == name)

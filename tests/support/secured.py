@@ -15,11 +15,11 @@ from confluent_kafka.admin import (
 )
 
 from tests.support import wait_for
-from upswell.local.cassandra import cassandra_service
-from upswell.local.kafka import kafka_service
-from upswell.local.ports import LOOPBACK
+from upswell.local.services.cassandra import cassandra_service
+from upswell.local.services.kafka import kafka_service
+from upswell.local.services.ports import LOOPBACK
 from upswell.settings import Settings
-from upswell.storage.cassandra_client import cassandra_client
+from upswell.storage.cassandra.client import cassandra_client
 
 USER = "upswell"
 # Both passwords hold this, so it is what to search for however they have been quoted.

@@ -10,11 +10,11 @@ from confluent_kafka.admin import AdminClient
 from tests.support import wait_for
 from upswell.jvm.jars import CASSANDRA, CONNECTORS, KAFKA, fetch
 from upswell.jvm.logs import log_path
-from upswell.local.cassandra import cassandra_service
-from upswell.local.kafka import kafka_service
-from upswell.local.ports import LOOPBACK, Ports
-from upswell.local.processes import kill_group, spawn
-from upswell.storage.cassandra_client import cassandra_client
+from upswell.local.services.cassandra import cassandra_service
+from upswell.local.services.kafka import kafka_service
+from upswell.local.services.ports import LOOPBACK, Ports
+from upswell.local.supervision.processes import kill_group, spawn
+from upswell.storage.cassandra.client import cassandra_client
 
 # Tests create many keyspaces, and none has to outlast a crash.
 QUICK_SCHEMA = [

@@ -5,12 +5,12 @@ import json
 import polars as pl
 from pyarrow import fs
 
-from serving_layer.merge import merge_views
-from speed_layer.packets import load_packet, make_packet, store_packet
-from speed_layer.pieces import Pieces
-from speed_layer.rounds import Round
-from speed_layer.shard import run_round
-from upswell.core.moderation import Rules
+from serving_layer.query.merge import merge_views
+from speed_layer.micro_batch import MicroBatch
+from speed_layer.stages.aggregate import aggregate
+from speed_layer.stages.parse import load_parsed, parse_batch, store_parsed
+from speed_layer.state.segments import SegmentStore
+from upswell.core.moderation.rules import Rules
 from upswell.core.views import Heartbeat
 from upswell.core.windows import WINDOWS
 from upswell.settings import Settings
@@ -28,25 +28,33 @@ class Shards:
         if not isinstance(events, pl.Series):
             events = pl.Series([json.dumps(event).encode() for event in events], dtype=pl.Binary)
         parts = [events[start : start + 100_000] for start in range(0, len(events), 100_000)]
-        packets = [
-            make_packet(part, pl.repeat(now, len(part), dtype=pl.Int64, eager=True), self.rules, None)
+        batches = [
+            parse_batch(part, pl.repeat(now, len(part), dtype=pl.Int64, eager=True), self.rules, None)
             for part in parts
         ]
-        folder = Pieces(fs.LocalFileSystem(), f"{self.settings.home}/packets", self.sequence + 1)
+        folder = SegmentStore(fs.LocalFileSystem(), f"{self.settings.home}/packets", self.sequence + 1)
         folder.sweep([])
-        packets = [load_packet(store_packet(packet, folder), folder) for packet in packets]
-        round_ = Round("test", self.sequence + 1, now, self.cutoff, 0, self.rules, False, self.heads)
+        batches = [load_parsed(store_parsed(parsed, folder), folder) for parsed in batches]
+        micro_batch = MicroBatch(
+            "test", self.sequence + 1, now, self.cutoff, 0, self.rules, False, self.heads
+        )
         outcomes = []
         for shard in range(self.settings.shards):
-            pieces = Pieces(fs.LocalFileSystem(), f"{self.settings.home}/{shard}", round_.sequence)
+            segments = SegmentStore(
+                fs.LocalFileSystem(), f"{self.settings.home}/{shard}", micro_batch.sequence
+            )
             last = self.heads[shard] if self.heads else None
-            outcomes.append(run_round(self.settings, round_, shard, pieces, last, packets))
+            outcomes.append(aggregate(self.settings, micro_batch, shard, segments, last, batches))
             self.views |= outcomes[-1].views
             self.series |= outcomes[-1].series
         self.written = {name for outcome in outcomes for name in outcome.views}
         self.registry = outcomes[0].registry
         if commit:
-            self.now, self.sequence, self.heads = now, round_.sequence, [outcome.head for outcome in outcomes]
+            self.now, self.sequence, self.heads = (
+                now,
+                micro_batch.sequence,
+                [outcome.manifest for outcome in outcomes],
+            )
 
     def merged(self, window, scope="global", state=None, hours=None):
         beat = Heartbeat("test", self.sequence, self.now, self.now, self.cutoff)

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from upswell.core.errors import Unavailable, UpswellError
+from upswell.core.errors import EXIT_FAULT, EXIT_UNAVAILABLE, Unavailable, UpswellError
 
 # Command → its module in this package, in the order of the help page.
 COMMANDS = {
@@ -23,7 +23,6 @@ COMMANDS = {
     "report": "report",
     "moderate": "moderate",
 }
-EXIT_FAULT, EXIT_UNAVAILABLE = 1, 3
 
 
 class Commands(click.Group):

@@ -55,7 +55,7 @@ def batch(step: str | None, first: str | None, last: str | None, recount: bool) 
             range(start.astimezone(zone).year, final.astimezone(zone).year + 1) if step == "year" else None
         )
 
-    from batch_layer.run import run_batch
+    from batch_layer.pipeline import run_batch
 
     run_batch(settings, step, span, years=years, from_archive=recount, say=click.echo)
 

@@ -1,3 +1,5 @@
+"""`upswell ingest`."""
+
 from collections import deque
 from concurrent.futures import Future
 from typing import Any

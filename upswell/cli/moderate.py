@@ -1,3 +1,5 @@
+"""`upswell moderate`."""
+
 from __future__ import annotations
 
 import json
@@ -8,7 +10,7 @@ import click
 from upswell.cli.reading import printable
 
 if TYPE_CHECKING:
-    from upswell.core.decisions import Action, Decision
+    from upswell.core.moderation.decisions import Action, Decision
 
 LISTS = {"blocks": ["block"], "bans": ["ban"], "aliases": ["alias"], "verdicts": ["approve", "reject"]}
 note_option = click.option("--note", default="", help="Why, for other moderators.")
@@ -32,7 +34,7 @@ def _decision_command(action: Action, subject: str, example: str, done: str, sum
     @click.argument("subjects", metavar=f"{subject}...", nargs=-1, required=True)
     @note_option
     def command(subjects: tuple[str, ...], note: str) -> None:
-        from upswell.core.decisions import asked
+        from upswell.core.moderation.decisions import asked
 
         wanted = [asked(action, subject, note=note) for subject in subjects]
         changed = {decision.about for decision in _decide(wanted)}
@@ -61,7 +63,7 @@ def alias(tag: str, target: str, note: str) -> None:
     Example:
       upswell moderate alias catala català
     """
-    from upswell.core.decisions import asked
+    from upswell.core.moderation.decisions import asked
 
     wanted = asked("alias", tag, target, note)
     _decide([wanted])
@@ -77,7 +79,7 @@ def import_blocks(file: IO[bytes]) -> None:
     Example:
       upswell moderate import blocks.csv
     """
-    from upswell.core.blocklist import read_blocks
+    from upswell.core.moderation.blocklist import read_blocks
 
     blocks = read_blocks(file.read())
     click.echo(f"Tags read: {len(blocks):,}. Blocks added: {len(_decide(blocks)):,}.")
@@ -92,7 +94,7 @@ def export(output: IO[bytes]) -> None:
     Example:
       upswell moderate export -o blocks.csv
     """
-    from upswell.core.blocklist import write_blocks
+    from upswell.core.moderation.blocklist import write_blocks
 
     table = write_blocks(_standing("blocks"))
     output.write(table)
@@ -137,7 +139,7 @@ def queue(region: str | None, lang: str | None, as_json: bool) -> None:
     """
     from dataclasses import asdict
 
-    from serving_layer.review import read_queue
+    from serving_layer.query.review import read_queue
     from upswell.settings import load_settings
 
     found = read_queue(load_settings(), region, lang)
@@ -158,9 +160,9 @@ def queue(region: str | None, lang: str | None, as_json: bool) -> None:
 
 def _decide(wanted: list[Decision]) -> list[Decision]:
     from upswell.settings import load_settings
-    from upswell.storage.cassandra import Store
+    from upswell.storage.cassandra.store import Store
+    from upswell.storage.decisions import decide
     from upswell.storage.kafka import Sender, ensure_topics
-    from upswell.storage.moderation import decide
 
     settings = load_settings()
     with Store(settings) as store, Sender(settings) as sender:
@@ -170,9 +172,9 @@ def _decide(wanted: list[Decision]) -> list[Decision]:
 
 def _standing(what: str) -> list[Decision]:
     from upswell.settings import load_settings
-    from upswell.storage.cassandra import Store
+    from upswell.storage.cassandra.store import Store
+    from upswell.storage.decisions import catch_up, load_decisions
     from upswell.storage.kafka import ensure_topics
-    from upswell.storage.moderation import catch_up, load_decisions
 
     settings = load_settings()
     with Store(settings) as store:

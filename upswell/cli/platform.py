@@ -91,7 +91,7 @@ def token(name: str) -> None:
 
     settings = load_settings()
     if name == "airflow":
-        from upswell.local.airflow import airflow_password, has_password
+        from upswell.local.services.airflow import airflow_password, has_password
 
         if not has_password(settings.home):
             raise Unavailable(

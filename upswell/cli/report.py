@@ -44,15 +44,15 @@ def report(year: int, region: str | None, lang: str | None, k: int, files: tuple
 
     import msgspec
 
-    from batch_layer.run import run_batch
-    from upswell.core.places import language_key, region_key
+    from batch_layer.pipeline import run_batch
+    from upswell.core.events.places import language_key, region_key
     from upswell.core.scopes import scope_name
-    from upswell.formats.year_page import year_page
-    from upswell.formats.year_table import year_table
+    from upswell.reports.year_page import year_page
+    from upswell.reports.year_table import year_table
     from upswell.settings import load_settings
-    from upswell.storage.cassandra import Store
-    from upswell.storage.moderation import load_rules
-    from upswell.storage.years import report_years, year_report
+    from upswell.storage.cassandra.store import Store
+    from upswell.storage.cassandra.years import report_years, year_report
+    from upswell.storage.decisions import load_rules
 
     settings, say = load_settings(), partial(click.echo, err=True)
     scope = scope_name(region and region_key(region), lang and language_key(lang))

@@ -1,3 +1,5 @@
+"""`upswell serve`."""
+
 import click
 
 

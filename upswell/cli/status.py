@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from upswell.cli import EXIT_UNAVAILABLE
+from upswell.core.errors import EXIT_UNAVAILABLE
 
 
 @click.command()

@@ -1,3 +1,5 @@
+"""`upswell stream`."""
+
 from __future__ import annotations
 
 from typing import TYPE_CHECKING
@@ -5,8 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from batch_layer.locks import Lock
     from upswell.settings import Settings
+    from upswell.storage.locks import Lock
 
 
 @click.command()
@@ -22,11 +24,11 @@ def stream(rebuild: bool) -> None:
       UPSWELL_KAFKA_SERVERS=kafka:9092 UPSWELL_CASSANDRA_HOSTS=db:9042 upswell stream
       upswell stream --rebuild
     """
-    from batch_layer.locks import LEASE_SECONDS, claim_within, named_lock
-    from speed_layer.checkpoint import Checkpoint
+    from speed_layer.state.checkpoint import Checkpoint
     from upswell.core.errors import UpswellError
     from upswell.local.launcher import is_running
     from upswell.settings import load_settings
+    from upswell.storage.locks import LEASE_SECONDS, claim_within, named_lock
 
     settings = load_settings()
     lock, checkpoint = named_lock(settings, "stream"), Checkpoint(settings)
@@ -49,15 +51,16 @@ def _run(settings: Settings, lock: Lock) -> None:
     import threading
     from concurrent.futures import ThreadPoolExecutor
 
-    from batch_layer.archive import start_archive
-    from batch_layer.positions import archive_only_until
-    from speed_layer.stream import check_state, keep_live, keep_running, stream_session
+    from batch_layer.archive.positions import archive_only_until
+    from batch_layer.archive.query import keep_archiving
+    from speed_layer.driver import check_state, keep_live, stream_session
     from upswell.settings import load_settings
-    from upswell.storage.cassandra import Store
+    from upswell.storage.cassandra.store import Store
     from upswell.storage.kafka import ensure_topics
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.ERROR)
-    logging.getLogger("speed_layer").setLevel(logging.INFO)
+    for own in ("speed_layer", "batch_layer", "upswell"):
+        logging.getLogger(own).setLevel(logging.INFO)
     for noisy in ("py4j", "cassandra", "pyspark"):
         logging.getLogger(noisy).setLevel(logging.CRITICAL)
     check_state(settings)
@@ -69,7 +72,7 @@ def _run(settings: Settings, lock: Lock) -> None:
     with ThreadPoolExecutor(2) as pool:
         jobs = [
             pool.submit(keep_live, spark, load_settings, stop, archive_only_until),
-            pool.submit(keep_running, spark, lambda: start_archive(spark, settings), stop),
+            pool.submit(keep_archiving, spark, settings, stop),
         ]
         try:
             while not stop.wait(0.5) and not any(job.done() for job in jobs):
@@ -85,10 +88,10 @@ def _await_rebuild(settings: Settings, generation: str) -> None:
 
     from rich.console import Console
 
-    from speed_layer.checkpoint import Checkpoint
+    from speed_layer.state.checkpoint import Checkpoint
     from upswell.core.errors import UpswellError
-    from upswell.storage.cassandra import Store
-    from upswell.storage.shelves import HEARTBEAT
+    from upswell.storage.cassandra.store import Store
+    from upswell.storage.cassandra.views import HEARTBEAT
 
     checkpoint = Checkpoint(settings)
     with Store(settings) as store, Console(stderr=True).status("Waiting for the stream") as status:

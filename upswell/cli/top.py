@@ -1,3 +1,5 @@
+"""`upswell top`."""
+
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -12,7 +14,7 @@ from upswell.core.windows import DAY, WINDOWS
 from upswell.core.wording import counted
 
 if TYPE_CHECKING:
-    from upswell.core.events import Messages
+    from upswell.core.events.parsing import Messages
 
 LATEST = 200 * 365 * DAY
 
@@ -63,7 +65,7 @@ def top(
     """
     import msgspec
 
-    from upswell.core.places import language_key, region_key
+    from upswell.core.events.places import language_key, region_key
 
     if region and lang:
         raise click.UsageError("Give --region or --lang, not both.")
@@ -74,7 +76,7 @@ def top(
         if (sort, window, moment, every) == ("count", WHOLE_INPUT, None, None):
             answers = iter([_by_count(messages, k, scope)])
         else:
-            from upswell.core.replay import Replay
+            from upswell.offline.replay import Replay
 
             replay = Replay(messages, **scope, min_authors=min_authors or _min_authors(sort))
             _tell_repeats(replay.repeats)
@@ -84,10 +86,10 @@ def top(
 
 
 def _by_count(messages: Iterator["Messages"], k: int, scope: dict) -> Answer:
-    from upswell.core.exact import in_scope
-    from upswell.storage.tally import tally
+    from upswell.core.events.membership import in_scope
+    from upswell.offline.top_count import top_count
 
-    found = tally(messages, in_scope(**scope), k)
+    found = top_count(messages, in_scope(**scope), k)
     if found.first is None or found.last is None:
         raise UpswellError("The input holds deletes, but no post.")
     _tell_repeats(found.repeats)

@@ -1,4 +1,4 @@
-"""What scoring works on: one window of one scope, after the layers have been merged."""
+"""The input of scoring: the tags that could lead one window of one scope, with bounds on their counts."""
 
 import msgspec
 import numpy as np

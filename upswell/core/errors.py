@@ -1,3 +1,8 @@
+"""The errors that users see."""
+
+EXIT_FAULT, EXIT_UNAVAILABLE = 1, 3  # of a command that ends with each of them
+
+
 class UpswellError(Exception):
     """A fault that the user can act on. Its message names the cause, and is shown without a stack trace."""
 

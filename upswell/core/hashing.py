@@ -1,4 +1,4 @@
-"""The one hash that is stored. XXH3-64 is a published function, so no library upgrade can change it."""
+"""XXH3-64, the only hash that is stored. It is a published function, so no library upgrade can change it."""
 
 import polars as pl
 import polars_hash

@@ -1,4 +1,7 @@
-"""What the speed and batch layers hand to the serving layer. Times are Unix milliseconds."""
+"""The materialised views that the speed and batch layers hand to the serving layer.
+
+Times are Unix milliseconds. Field names are part of the stored format.
+"""
 
 import msgspec
 import numpy as np
@@ -11,7 +14,7 @@ BATCH_AUTHOR_HASHES = 50_000
 
 
 class Heartbeat(msgspec.Struct):
-    """Written after each round of live views. A view that is older than it had nothing to change."""
+    """Written after each refresh of the live views. A view that is older than it had nothing to change."""
 
     generation: str  # names the stream's state; a rebuild starts a new one
     sequence: int
@@ -24,7 +27,7 @@ class Heartbeat(msgspec.Struct):
     repeats: int = 0
     set_aside: int = 0
     lag: int = 0  # messages that Kafka held unread
-    seconds: float = 0.0  # what the round took
+    seconds: float = 0.0  # what the micro-batch took
     scopes: int = 0
     refused_scopes: list[str] = []  # some of those that count only in their parents
     refused_scope_count: int = 0

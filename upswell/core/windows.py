@@ -1,4 +1,4 @@
-"""Window arithmetic. All times are Unix milliseconds."""
+"""Sliding windows over tumbling buckets, and exponential decay. All times are Unix milliseconds."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime

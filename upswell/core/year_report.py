@@ -11,7 +11,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from upswell.core.blocking import shows_blocked
+from upswell.core.moderation.blocking import shows_blocked
 
 DEFAULT_TOP, MOST_TOP = 25, 100
 SHOWN = 10  # moments, newcomers, risers, fallers and streaks

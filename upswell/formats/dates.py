@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from upswell.core.errors import UpswellError
-from upswell.core.strings import as_arrow
-from upswell.core.times import READY, parse_times
+from upswell.core.events.strings import as_arrow
+from upswell.core.events.times import READY, parse_times
 from upswell.formats.rows import ReadOptions
 
 ORDERS = {"day-first": ("%d %m %Y", "%d %m %y"), "month-first": ("%m %d %Y", "%m %d %y")}

@@ -13,8 +13,8 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.csv
 
-from upswell.core.decoding import NOT_UTF8
-from upswell.core.limits import MAX_EVENT_BYTES
+from upswell.core.events.decoding import NOT_UTF8
+from upswell.core.events.limits import MAX_EVENT_BYTES
 from upswell.formats.columns import match_columns
 from upswell.formats.rows import PendingRows, ReadOptions
 from upswell.formats.sources import whole_lines

@@ -13,9 +13,9 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from upswell.core.decoding import FIELDS, NOT_AN_OBJECT, Faults, decode_messages, message_texts, query
-from upswell.core.strings import as_arrow
-from upswell.core.times import parse_times
+from upswell.core.events.decoding import FIELDS, NOT_AN_OBJECT, Faults, decode_messages, message_texts, query
+from upswell.core.events.strings import as_arrow
+from upswell.core.events.times import parse_times
 from upswell.formats.columns import match_columns
 from upswell.formats.platforms import converter_for, events_of
 from upswell.formats.rows import PendingRows, ReadOptions, Rows, Unreadable

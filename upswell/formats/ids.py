@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from upswell.core.strings import as_arrow, hashes
+from upswell.core.events.strings import as_arrow, hashes
 from upswell.formats.rows import Rows
 
 ROUNDED_ID = r"^[0-9](?:[.,][0-9]+[eE]\+?|[eE]\+)[0-9]+$"

@@ -15,10 +15,9 @@ from tempfile import TemporaryFile
 
 import polars as pl
 
-from upswell.core.decoding import FIELDS, NOT_UTF8
 from upswell.core.errors import UpswellError
-from upswell.core.events import Messages, check_events
-from upswell.core.workers import side_by_side
+from upswell.core.events.decoding import FIELDS, NOT_UTF8
+from upswell.core.events.parsing import Messages, check_events
 from upswell.formats.columns import LOOKED_FOR
 from upswell.formats.delimited import read_delimited
 from upswell.formats.documents import decoded, json_items, json_lines, read_json
@@ -34,6 +33,7 @@ from upswell.formats.sources import (
     find_files,
     open_sources,
 )
+from upswell.threads import side_by_side
 
 SHOWN = 20
 HINTS = {

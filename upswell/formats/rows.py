@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from upswell.core.decoding import Fields
+from upswell.core.events.decoding import Fields
 
 
 @dataclass(frozen=True)

@@ -61,19 +61,19 @@ class Source:
 
     def _stored_blocks(self) -> Iterator[bytes]:
         while not self.damage:
-            pieces: list[bytes] = []
+            chunks: list[bytes] = []
             size, deadline = 0, time.monotonic() + PIPE_PATIENCE
             try:
-                while size < BLOCK_BYTES and (piece := self.file.read1(BLOCK_BYTES - size)):
-                    pieces.append(piece)
-                    size += len(piece)
+                while size < BLOCK_BYTES and (chunk := self.file.read1(BLOCK_BYTES - size)):
+                    chunks.append(chunk)
+                    size += len(chunk)
                     if self.pipe and (time.monotonic() > deadline or not _more_comes(self.pipe)):
                         break
             except DAMAGE as error:
                 self.damage = f"the rest of the file can't be read: {error}"
-            if not pieces:
+            if not chunks:
                 return
-            yield b"".join(pieces)
+            yield b"".join(chunks)
 
 
 def find_files(name: str) -> list[Path]:

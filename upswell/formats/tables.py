@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from upswell.core.decoding import FIELDS, Faults, Fields
-from upswell.core.limits import MAX_EVENT_BYTES
-from upswell.core.strings import TEXT, as_arrow, layout, nulls, rows_holding
-from upswell.core.times import EARLIEST_MILLISECONDS
+from upswell.core.events.decoding import FIELDS, Faults, Fields
+from upswell.core.events.limits import MAX_EVENT_BYTES
+from upswell.core.events.strings import TEXT, as_arrow, layout, nulls, rows_holding
+from upswell.core.events.times import EARLIEST_MILLISECONDS
 from upswell.formats.columns import require_columns
 from upswell.formats.dates import Dates
 from upswell.formats.ids import ROUNDED_ID

@@ -4,12 +4,12 @@ import os
 import sys
 import tempfile
 
-from pyspark import SparkConf, SparkContext
+from pyspark import SparkConf
 from pyspark.errors import PySparkRuntimeError
-from pyspark.java_gateway import launch_gateway
 from pyspark.sql import SparkSession
 
 from upswell.core.errors import UpswellError
+from upswell.jvm import gateway
 from upswell.jvm.jars import spark_bundles, spark_home
 from upswell.jvm.java import LOG_OPTION, QUICK_COMPILER, java_home
 from upswell.jvm.logs import log_path, open_log
@@ -36,10 +36,10 @@ def spark_session(settings: Settings, name: str, *, light: bool = False, **conf:
 
     A `light` JVM goes without Java's optimising compiler, which saves CPU where Python does the work.
     """
-    if SparkContext._gateway is None and "PYSPARK_GATEWAY_PORT" not in os.environ:
+    if not gateway.has_jvm():
         _launch(settings, name, light)
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    SparkContext._ensure_initialized()
+    gateway.connect()
     options = SparkConf().setAppName(f"upswell-{name}").set("spark.sql.session.timeZone", "UTC")
     if settings.spark_master:
         options.setMaster(settings.spark_master)
@@ -77,12 +77,11 @@ def _launch(settings: Settings, name: str, light: bool) -> None:
     )
     with open_log(settings.home, f"spark-{name}") as log:
         try:
-            gateway = launch_gateway(options, {"stdout": log, "stderr": log})
+            gateway.launch(options, log)
         except PySparkRuntimeError:
             raise UpswellError(
                 f"Spark did not start. See {log_path(settings.home, f'spark-{name}')}"
             ) from None
-    SparkContext._ensure_initialized(gateway=gateway)
 
 
 def _one_machine(settings: Settings) -> dict[str, str]:

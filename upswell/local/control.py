@@ -9,8 +9,8 @@ from pathlib import Path
 
 from upswell.jvm.logs import log_path, open_log
 from upswell.local.home import clear, holding, launcher_pid, read_record, running_children
-from upswell.local.processes import Service, spawn, stop, upswell_command
-from upswell.local.supervisor import stop_in_order
+from upswell.local.supervision.processes import Service, spawn, stop, upswell_command
+from upswell.local.supervision.supervisor import stop_in_order
 
 STOP_SECONDS = 70  # more than the launcher needs to stop its children
 

@@ -13,11 +13,11 @@ from upswell.core.errors import Unavailable, UpswellError
 from upswell.core.windows import DAY
 from upswell.jvm.java import QUICK_COMPILER
 from upswell.jvm.logs import log_path
+from upswell.local.batch.progress import Progress
 from upswell.local.home import DEMO, isolate, make_home, write_private
 from upswell.local.launcher import Launcher, say
-from upswell.local.progress import Progress
-from upswell.local.services import fetch_page
-from upswell.local.supervisor import FIRST_TRIES
+from upswell.local.services.probes import fetch_page
+from upswell.local.supervision.supervisor import FIRST_TRIES
 from upswell.settings import Settings, load_settings
 from upswell.simulation.flow import flow
 from upswell.simulation.traffic import Simulation
@@ -99,7 +99,7 @@ class Demo(Launcher):
                     continue
                 if end < start + DAY:
                     self._loaded.set()
-                    # Each send costs a round of the stream, and the first batch run needs the cores.
+                    # Each send costs a micro-batch, and the first batch run needs the cores.
                     self._settled.wait(20)
                     self.stopping.wait(1)
                 start = end

@@ -10,6 +10,6 @@ def download(given: Settings, airflow: bool) -> None:
     servers = [KAFKA] * (not given.kafka_servers) + [CASSANDRA] * (not given.cassandra_hosts)
     fetch(given.cache, *servers, *spark_bundles(given))
     if airflow:
-        from upswell.local.airflow import install_airflow
+        from upswell.local.services.airflow import install_airflow
 
         install_airflow(given.cache)

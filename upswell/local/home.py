@@ -13,8 +13,8 @@ import psutil
 from filelock import FileLock, Timeout
 
 from upswell.core.errors import UpswellError
-from upswell.local.processes import is_running
-from upswell.local.schedule import LastRun
+from upswell.local.batch.schedule import LastRun
+from upswell.local.supervision.processes import is_running
 from upswell.settings import LOCAL_FILE, read_toml
 from upswell.storage.packing import require_format
 

@@ -13,7 +13,9 @@ from upswell.clock import now
 from upswell.core.errors import UpswellError
 from upswell.core.windows import SECOND
 from upswell.jvm.logs import last_words, log_path, trim
-from upswell.local.batches import Batches
+from upswell.local.batch.progress import Progress, ProgressReader, last_micro_batch_at
+from upswell.local.batch.runner import Batches
+from upswell.local.batch.schedule import Schedule
 from upswell.local.downloads import download
 from upswell.local.home import (
     Entry,
@@ -26,12 +28,10 @@ from upswell.local.home import (
     write_local_settings,
     write_record,
 )
-from upswell.local.ports import LOOPBACK, Ports
-from upswell.local.processes import kill_group
-from upswell.local.progress import Progress, ProgressReader, last_round_at
-from upswell.local.schedule import Schedule
-from upswell.local.services import addresses, api_url, choose_ports, plan
-from upswell.local.supervisor import SERVERS, Supervisor, stop_in_order
+from upswell.local.services.plan import addresses, api_url, choose_ports, plan
+from upswell.local.services.ports import LOOPBACK, Ports
+from upswell.local.supervision.processes import kill_group
+from upswell.local.supervision.supervisor import SERVERS, Supervisor, stop_in_order
 from upswell.settings import Settings, load_settings
 
 STALL_SECONDS = 300
@@ -156,7 +156,7 @@ class Launcher:
             self._pulse = pulse, time.monotonic()
         elif time.monotonic() - self._pulse[1] > limit:
             self._pulse = pulse, time.monotonic()
-            if now() - last_round_at(self.settings) > limit * SECOND:
+            if now() - last_micro_batch_at(self.settings) > limit * SECOND:
                 log = log_path(self.home, "stream")
                 fault = f"stream has done nothing for {limit} s: {last_words(log)} (see {log})"
                 if not self.supervisor.was_ready:

@@ -10,9 +10,9 @@ from upswell.jvm.logs import last_words, log_path
 from upswell.local.disks import full_disks
 from upswell.local.home import Entry, Record, launcher_pid, read_record, running_children
 from upswell.settings import Settings
-from upswell.storage.cassandra import Store
+from upswell.storage.cassandra.store import Store
+from upswell.storage.cassandra.views import BATCH_STATE, HEARTBEAT
 from upswell.storage.gaps import worth_alerting
-from upswell.storage.shelves import BATCH_STATE, HEARTBEAT
 
 SERVICES = ("kafka", "cassandra", "stream", "api")
 

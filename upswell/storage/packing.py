@@ -1,4 +1,4 @@
-"""Views as bytes: a format version, then compressed MessagePack in which an array is (dtype, shape, data)."""
+"""Serialisation of views: a format version, then compressed MessagePack. An array is (dtype, shape, data)."""
 
 from functools import cache
 from typing import Any, TypeVar

@@ -8,7 +8,7 @@ from batch_layer.days import date_of
 from batch_layer.year.frame import Frame, day_number
 from batch_layer.year.job import is_due
 from upswell.core.windows import DAY, HOUR
-from upswell.storage.years import Edition
+from upswell.storage.cassandra.years import Edition
 
 LARGE = Edition(made_at=100 * DAY + HOUR, outline=1, rules=1, source=1, uses=10**9)
 AN_HOUR_ON = replace(LARGE, made_at=LARGE.made_at + HOUR, source=2, uses=10**9 + 10**5)

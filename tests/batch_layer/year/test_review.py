@@ -8,17 +8,17 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
-from batch_layer.engine import Engine
+from batch_layer.runtime.engine import Engine
 from batch_layer.year import lists, people
 from batch_layer.year.job import publish_years
 from tests.batch_layer.harness import Installation
 from tests.support.commands import commands
 from tests.support.year_oracle import YearOracle
-from upswell.core.curves import DRIFT
-from upswell.core.decisions import asked
-from upswell.core.tags import tag_hash
-from upswell.storage.moderation import decide, load_rules
-from upswell.storage.years import report_years, year_report
+from upswell.core.events.tags import tag_hash
+from upswell.core.moderation.decisions import asked
+from upswell.core.scoring.curves import DRIFT
+from upswell.storage.cassandra.years import report_years, year_report
+from upswell.storage.decisions import decide, load_rules
 
 ZONE = "Australia/Adelaide"  # half an hour off, with daylight saving
 REGIONS = ["IN/KA/Bengaluru", "IN/KA", "IN/MH", "us-east", None]

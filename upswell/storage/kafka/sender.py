@@ -1,4 +1,4 @@
-"""A sender that reports success only for what the brokers have acknowledged."""
+"""A Kafka producer with group commit. It reports success only for what the brokers have acknowledged."""
 
 import queue
 import threading

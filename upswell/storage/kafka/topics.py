@@ -136,7 +136,7 @@ def _admin(settings: Settings) -> Iterator[AdminClient]:
 
 @lru_cache(maxsize=2)
 def _admin_client(settings: Settings, _process: int) -> tuple[AdminClient, Faults]:
-    """Kept, because the stream asks for offsets every round."""
+    """Kept, because the stream asks for offsets in every micro-batch."""
     faults = Faults(settings)
     with faults.explained():
         config: dict[str, Any] = client_config(settings) | {"error_cb": faults.note}

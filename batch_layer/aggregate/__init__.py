@@ -1,0 +1,1 @@
+"""Exact hourly and daily counts."""

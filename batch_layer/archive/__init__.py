@@ -1,0 +1,1 @@
+"""Kafka to the Delta table of raw messages."""

@@ -1,0 +1,1 @@
+"""Archived messages to deduplicated uses of tags."""

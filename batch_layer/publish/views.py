@@ -1,0 +1,111 @@
+"""Atomic publication: writes a new version of the views, and then switches readers to it with one row."""
+
+import time
+
+import numpy as np
+import polars as pl
+
+from batch_layer.publish.baselines import publish_baselines
+from batch_layer.publish.recent_hours import HOURS, publish_recent
+from batch_layer.publish.versions import expire, versions
+from batch_layer.runtime.context import RunContext
+from batch_layer.runtime.job_state import JobState
+from batch_layer.tables import OUTCOMES, RUNS, USES
+from upswell import clock
+from upswell.core.hashing import hash_texts
+from upswell.core.moderation.decisions import Decision, standing
+from upswell.core.scopes import GLOBAL
+from upswell.core.scoring.baselines import REFRESH
+from upswell.core.views import BatchState
+from upswell.core.windows import HOUR, MINUTE, ONE_DAY, SECOND, floor
+from upswell.storage.cassandra.baselines import BASELINE, drop_known_authors
+from upswell.storage.cassandra.store import Store
+from upswell.storage.cassandra.views import BATCH_STATE, HEARTBEAT, LIVE_SERIES, RECENT_HOURS, view_key
+
+COMPARED_TAGS = 100
+LIVE_WAIT_SECONDS = 10
+
+
+def baselines_due(job_state: JobState, cutoff: int) -> bool:
+    return job_state.baselines_cutoff != floor(cutoff, REFRESH)
+
+
+def publish_views(
+    run: RunContext,
+    version: int,
+    cutoff: int,
+    gaps: list[tuple[int, int]],
+    decisions: list[Decision],
+    baselines: bool,
+) -> None:
+    job_state, store = run.job_state, run.store
+    before = store.get(BATCH_STATE)
+    baselines_version = before.baselines if before else 0
+    if baselines:
+        job_state.baselines_cutoff = floor(cutoff, REFRESH)
+        made = publish_baselines(
+            run.engine, run.settings, job_state, version, job_state.baselines_cutoff, gaps
+        )
+        baselines_version = version if made else 0
+    bans = [decision for decision in standing(decisions).values() if decision.action == "ban"]
+    banned_at = dict(zip(hash_texts([ban.subject for ban in bans]), (ban.at for ban in bans), strict=True))
+    retracted = publish_recent(run.engine, run.settings, job_state, version, cutoff, banned_at)
+    accounts = dict.fromkeys(OUTCOMES, 0) | job_state.accounts()
+    state = BatchState(
+        version=version,
+        cutoff=cutoff,
+        finished_at=clock.now(),
+        first_post_at=min((file.low for file in run.catalog.files(USES)), default=None),
+        messages=accounts,
+        gaps=gaps,
+        taken_back={tag: last for tag, (last, _) in retracted.items()},
+        taken_back_posts={tag: posts for tag, (_, posts) in retracted.items()},
+        live_error=live_error(store, version),
+        baselines=baselines_version,
+    )
+    run.lock.confirm()
+    store.put(BATCH_STATE, state)
+
+    record = {
+        "finished": state.finished_at,
+        "version": version,
+        "cutoff": cutoff,
+        "live_error": state.live_error,
+    }
+    run.catalog.append(RUNS, pl.DataFrame([record | accounts | {"seconds": time.monotonic() - run.started}]))
+    # A request may have read the row before this one a moment ago, so that version stays too.
+    published = [state, before or state]
+    expire(store, RECENT_HOURS, {one.version for one in published})
+    kept = {one.baselines for one in published}
+    for old in versions(store, BASELINE) - kept:
+        drop_known_authors(store, old)
+    expire(store, BASELINE, kept)
+
+
+def live_error(store: Store, version: int) -> float | None:
+    """The mean relative error of the leading tags' live counts, over the hours that both layers hold."""
+    heartbeat, exact = store.get(HEARTBEAT), store.get(RECENT_HOURS, view_key(version, GLOBAL))
+    live = heartbeat and store.get(LIVE_SERIES, view_key(heartbeat.generation, GLOBAL))
+    if not live or not exact:
+        return None
+    first = (ONE_DAY.start(live.computed_at) - exact.start) // HOUR
+    shared = min(HOURS - first, live.hours.shape[1] - 1)
+    if first < 0 or shared <= 0:
+        return None
+    counts = exact.counts[:, first : first + shared].sum(axis=1)
+    leaders = [row for row in np.argsort(-counts, kind="stable")[:COMPARED_TAGS] if counts[row]]
+    seen = dict(zip(live.tags.tolist(), live.hours[:, :shared].sum(axis=1).tolist(), strict=True))
+    errors = [abs(seen.get(int(exact.tags[row]), 0) / counts[row] - 1) for row in leaders]
+    return float(np.mean(errors)) if errors else None
+
+
+def wait_until_live(store: Store) -> None:
+    """Gives the stream and the API time to take up the cutoff, so that they show it when the run ends."""
+    state, deadline = store.get(BATCH_STATE), time.monotonic() + LIVE_WAIT_SECONDS
+    while state and (heartbeat := store.get(HEARTBEAT)) and time.monotonic() < deadline:
+        if time.time() * SECOND - heartbeat.computed_at > MINUTE:
+            break
+        if heartbeat.cutoff == state.cutoff:
+            time.sleep(1)
+            break
+        time.sleep(0.2)

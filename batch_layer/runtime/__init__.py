@@ -1,0 +1,1 @@
+"""What every step runs on: Spark jobs, and the job state."""

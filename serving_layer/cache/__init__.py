@@ -1,0 +1,1 @@
+"""What the API keeps in memory, so that most requests read nothing."""

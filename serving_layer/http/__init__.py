@@ -1,0 +1,1 @@
+"""HTTP plumbing: middleware, tokens, errors, and the shapes of requests and answers."""

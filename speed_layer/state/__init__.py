@@ -1,0 +1,1 @@
+"""The shards' state, and its checkpoints."""

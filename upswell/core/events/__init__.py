@@ -1,0 +1,1 @@
+"""Messages to validated posts and their uses of tags."""

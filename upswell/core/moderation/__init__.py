@@ -1,0 +1,1 @@
+"""Moderators' decisions, and the rules that they add up to."""

@@ -1,0 +1,132 @@
+"""Blocks, bans and aliases as sets of hashes, and their effect on posts and counts.
+
+Bans and aliases change what is counted. A block changes only what is shown.
+"""
+
+from array import array
+from collections.abc import Iterable
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from upswell.core.candidates import Candidates
+from upswell.core.events.parsing import Messages
+from upswell.core.events.tags import tag_key
+from upswell.core.events.uses import once_per_post
+from upswell.core.hashing import hash_texts
+from upswell.core.moderation.decisions import MATTERS, Action, Decision, Standing, alias_ends, standing
+
+
+class Rules(msgspec.Struct, frozen=True):
+    """What stands now, by hash. It is sent to every Spark worker, so it holds next to no text."""
+
+    blocked: frozenset[int] = frozenset()  # shown nowhere; with every alias of a blocked tag
+    banned: array = msgspec.field(default_factory=lambda: array("Q"))  # authors, ascending
+    aliases: dict[int, int] = {}  # tag → the tag at the end of its chain
+    alias_names: dict[int, str] = {}  # the spelling of each tag at the end of a chain
+    approved: frozenset[int] = frozenset()  # never held
+    rejected: frozenset[int] = frozenset()  # kept out of trends and suggestions, but counted
+
+    @classmethod
+    def from_decisions(cls, decisions: Iterable[Decision]) -> "Rules":
+        return cls.from_standing(standing(decisions))
+
+    @classmethod
+    def from_standing(cls, latest: Standing) -> "Rules":
+        by_action: dict[str, list[tuple[str, Decision]]] = {action: [] for action in MATTERS}
+        for (_, key), decision in latest.items():
+            by_action[decision.action].append((key, decision))
+
+        def hashes(action: Action) -> list[int]:
+            return hash_texts([key for key, _ in by_action[action]])
+
+        ends = alias_ends(decision for _, decision in by_action["alias"])
+        targets = hash_texts([tag_key(name) for name in ends.values()])
+        aliases = dict(zip(hash_texts(list(ends)), targets, strict=True))
+
+        def with_aliases(tags: list[int]) -> frozenset[int]:
+            roots = {aliases.get(tag, tag) for tag in tags}
+            return frozenset(roots | {tag for tag, root in aliases.items() if root in roots})
+
+        return cls(
+            blocked=with_aliases(hashes("block")),
+            banned=array("Q", sorted(hashes("ban"))),
+            aliases=aliases,
+            alias_names=dict(zip(targets, ends.values(), strict=True)),
+            approved=with_aliases(hashes("approve")),
+            rejected=with_aliases(hashes("reject")),
+        )
+
+    def counted_as(self, tag: int) -> int:
+        return self.aliases.get(tag, tag)
+
+
+def apply_rules(messages: Messages, rules: Rules) -> Messages:
+    """Drops banned authors' uses and counts aliases as their targets. Blocked tags are still counted."""
+    uses = messages.uses
+    if rules.banned:
+        banned = pl.Series(np.frombuffer(rules.banned, np.uint64))
+        dropped = messages.posts["author"].is_in(banned.implode())
+        if dropped.any():
+            uses = uses.filter(~dropped.gather(uses["row"]))
+    if rules.aliases:
+        uses = _follow_aliases(uses, rules)
+    return messages if uses is messages.uses else Messages(messages.posts, uses)
+
+
+def _follow_aliases(uses: pl.DataFrame, rules: Rules) -> pl.DataFrame:
+    sources = pl.Series(list(rules.aliases), dtype=pl.UInt64)
+    moved = uses["tag"].is_in(sources.implode()).arg_true()
+    if moved.is_empty():
+        return uses
+    targets = pl.Series(list(rules.aliases.values()), dtype=pl.UInt64)
+    names = pl.Series([rules.alias_names[target] for target in rules.aliases.values()])
+    old = uses["tag"].gather(moved)
+    return once_per_post(
+        uses.with_columns(
+            uses["tag"].clone().scatter(moved, old.replace_strict(sources, targets)),
+            uses["spelling"].clone().scatter(moved, old.replace_strict(sources, names)),
+        )
+    )
+
+
+def merge_aliases(candidates: Candidates, rules: Rules) -> Candidates:
+    """Adds up the counts that a tag and its aliases got before the alias was made.
+
+    A post may have used both tags, so only the largest part is certain; `overlaps` holds the rest.
+    """
+    if not rules.aliases:
+        return candidates
+    listed = candidates.tags.tolist()
+    roots = [rules.counted_as(tag) for tag in listed]
+    if roots == listed and not candidates.ceiling:
+        return candidates
+    tags, group = np.unique(np.array(roots, np.uint64), return_inverse=True)
+
+    def added(values: np.ndarray) -> np.ndarray:
+        sums = np.zeros((len(tags), *values.shape[1:]), values.dtype)
+        np.add.at(sums, group, values)
+        return sums
+
+    spellings = rules.alias_names | dict(zip(listed, candidates.names, strict=True))
+    members = dict.fromkeys(rules.alias_names, 1)
+    for root in rules.aliases.values():
+        members[root] += 1
+    unlisted = np.array([members.get(tag, 1) for tag in tags.tolist()], np.int64) - np.bincount(group)
+    low, largest = added(candidates.low), np.zeros(len(tags), np.int64)
+    np.maximum.at(largest, group, candidates.low)
+    votes = np.maximum(candidates.authors, 1).astype(np.float32)[:, None]
+    return msgspec.structs.replace(
+        candidates,
+        tags=tags,
+        names=[spellings[tag] for tag in tags.tolist()],
+        low=low,
+        high=added(candidates.high) + unlisted * candidates.ceiling,
+        authors=added(candidates.authors),
+        previous=added(candidates.previous),
+        decayed=added(candidates.decayed),
+        shape=added(candidates.shape * votes) / added(votes),
+        ceiling=candidates.ceiling * max(members.values()),
+        overlaps={int(tags[row]): int(low[row] - largest[row]) for row in np.flatnonzero(low > largest)},
+    )

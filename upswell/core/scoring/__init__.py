@@ -1,0 +1,1 @@
+"""Baselines, trend scores, ranking and spam holds."""

@@ -1,0 +1,220 @@
+"""A tag's record: its authors (see `authors`) and its most used spellings, as 32-bit words.
+
+Each spelling is its uses, its length in bytes, then its UTF-8 padded with zeros. The most used comes first.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import pairwise
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from upswell.core.scoring.signals import SAMPLE
+from upswell.core.sketches import authors
+from upswell.core.sketches.authors import HEAD, Scratch, look_ahead, sketch_words
+from upswell.core.sketches.kernel import bytes_at, copy, gather_runs, inlined, kernel, offsets_of, words_at
+
+SPELLINGS = 6
+_STRETCH_WORDS = 16 << 20
+_COMPARED = 24  # spellings that one union counts at a time
+
+
+class Detail(IntEnum):
+    NAME = 0
+    SAMPLE = 1  # enough for a view, but not to merge again
+    FULL = 2
+
+
+_NAME, _FULL = int(Detail.NAME), int(Detail.FULL)
+
+
+@dataclass(frozen=True)
+class Records:
+    words: np.ndarray
+    starts: np.ndarray
+    authors: np.ndarray
+
+    def sample(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Offsets, hashes and traits of each record's sample. Not for `Detail.FULL`."""
+        sizes = self.words[self.starts]
+        offsets, hashes = gather_runs(self.words, self.starts + HEAD, sizes)
+        return offsets, hashes, gather_runs(self.words, self.starts + HEAD + sizes, sizes)[1]
+
+    def names(self) -> pl.Series:
+        """Each record's most used spelling. Not for `Detail.FULL`."""
+        first = self.starts + HEAD + 2 * self.words[self.starts]
+        offsets, text = gather_runs(self.words.view(np.uint8), 4 * (first + 2), self.words[first + 1])
+        return pl.Series(
+            pa.LargeStringArray.from_buffers(len(first), pa.py_buffer(offsets), pa.py_buffer(text))
+        )
+
+
+def unite_records(
+    offsets: np.ndarray, addresses: np.ndarray, room: int, detail: Detail, releases: list[Callable[[], None]]
+) -> Records:
+    """One record for each run of `addresses`. `room` is the words of all the records that those point to."""
+    rows = len(offsets) - 1
+    # A union outgrows its parts only where registers replace hashes, or as an empty record.
+    words = np.empty(room + room // 8 + (rows + 1) * (HEAD + 2), np.uint32)
+    starts, counts = np.empty(rows, np.int64), np.empty(rows, np.int64)
+    spellings = np.empty((2, _COMPARED), np.int64)
+    scratch, end = authors.new_scratch(), 0
+    # Rows and records are both in order of scope, so each stretch of rows reads only a stretch of the input.
+    for first, last in pairwise(np.linspace(0, rows, 2 + min(room // _STRETCH_WORDS, rows), dtype=np.int64)):
+        own = offsets[first : last + 1], starts[first:last], counts[first:last]
+        end = _unite_all(*own, addresses, int(detail), words, end, scratch, spellings)
+        for release in releases:
+            release()
+    return Records(words[:end], starts, counts)
+
+
+def single_records(batches: list[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, np.ndarray]:
+    """A record for each single use of a tag. Returns the words, and where each record starts.
+
+    A batch is its posts' author hashes and traits, each use's post, and the uses' text as offsets and bytes.
+    """
+    uses = offsets_of(np.array([len(posts) for _, _, posts, _, _ in batches], np.int64))
+    words = np.empty((HEAD + 5) * uses[-1] + sum(len(text) for *_, text in batches) // 4 + 1, np.uint32)
+    starts, end = np.empty(uses[-1], np.int64), 0
+    for first, batch in zip(uses, batches, strict=False):
+        end = _write_singles(*batch, end, starts[first:], words, words.view(np.uint8))
+    return words[:end], starts
+
+
+@kernel
+def _write_singles(
+    author_hashes: np.ndarray,
+    traits: np.ndarray,
+    posts: np.ndarray,
+    text_offsets: np.ndarray,
+    text: np.ndarray,
+    end: int,
+    starts: np.ndarray,
+    words: np.ndarray,
+    as_bytes: np.ndarray,
+) -> int:
+    for use, post in enumerate(posts):
+        record, length = words[end:], text_offsets[use + 1] - text_offsets[use]
+        size = HEAD + 4 + (length + 3) // 4
+        record[size - 1] = 0
+        record[0] = record[1] = record[HEAD + 2] = 1
+        record[HEAD], record[HEAD + 1], record[HEAD + 3] = author_hashes[post], traits[post], length
+        copy(text[text_offsets[use] :], as_bytes[4 * (end + HEAD + 4) :], length)
+        starts[use] = end
+        end += size
+    return end
+
+
+@kernel
+def _unite_all(
+    offsets: np.ndarray,
+    starts: np.ndarray,
+    counts: np.ndarray,
+    addresses: np.ndarray,
+    detail: int,
+    words: np.ndarray,
+    end: int,
+    scratch: Scratch,
+    spellings: np.ndarray,
+) -> int:
+    for row in range(len(starts)):
+        first, last, record = offsets[row], offsets[row + 1], words[end:]
+        starts[row] = end
+        if last == first + 1 and detail == _FULL:
+            look_ahead(addresses, first)
+            end += _copy_record(addresses[first], record)
+            counts[row] = record[0]
+            continue
+        counts[row] = 0 if detail == _NAME else authors.unite(addresses, first, last, scratch)
+        written = counts[row] if detail == _FULL else min(counts[row], SAMPLE)
+        authors.write(scratch, written, record[HEAD:])
+        size = HEAD + sketch_words(written)
+        found = _count_spellings(addresses, first, last, spellings[0], spellings[1])
+        record[0], record[1] = written, min(found, SPELLINGS if detail == _FULL else 1)
+        record[size] = record[size + 1] = 0
+        for _ in range(record[1]):
+            size += _write_best(spellings[0], spellings[1], found, record[size:])
+        end += size if found else size + 2
+    return end
+
+
+@inlined
+def _copy_record(address: int, target: np.ndarray) -> int:
+    record = words_at(address)
+    size = HEAD + sketch_words(np.int64(record[0]))
+    for _ in range(record[1]):
+        size += _spelling_words(words_at(address + 4 * size))
+    copy(record, target, size)
+    return size
+
+
+@inlined
+def _count_spellings(
+    addresses: np.ndarray, first: int, end: int, places: np.ndarray, uses: np.ndarray
+) -> int:
+    found = 0
+    for part in range(first, end):
+        look_ahead(addresses, part)
+        address = addresses[part]
+        record = words_at(address)
+        at = HEAD + sketch_words(np.int64(record[0]))
+        for _ in range(record[1]):
+            spelling = words_at(address + 4 * at)
+            size = _spelling_words(spelling)
+            slot = 0
+            while slot < found and not _same(spelling, words_at(places[slot]), size):
+                slot += 1
+            if slot == found:
+                if found < _COMPARED:
+                    found += 1
+                else:
+                    slot = _best(places, uses, found, -1)
+                places[slot], uses[slot] = address + 4 * at, 0
+            uses[slot] += spelling[0]
+            at += size
+    return found
+
+
+@inlined
+def _spelling_words(spelling: np.ndarray) -> np.int64:
+    return 2 + (np.int64(spelling[1]) + 3) // 4
+
+
+@inlined
+def _same(one: np.ndarray, other: np.ndarray, size: int) -> bool:
+    i = 1
+    while i < size and one[i] == other[i]:
+        i += 1
+    return i == size
+
+
+@inlined
+def _write_best(places: np.ndarray, uses: np.ndarray, found: int, target: np.ndarray) -> int:
+    slot = _best(places, uses, found, 1)
+    spelling = words_at(places[slot])
+    copy(spelling, target, _spelling_words(spelling))
+    target[0], uses[slot] = min(uses[slot], 0xFFFFFFFF), -1
+    return _spelling_words(spelling)
+
+
+@inlined
+def _best(places: np.ndarray, uses: np.ndarray, found: int, sign: int) -> int:
+    """The most used spelling, or with a negative sign the least. Of equals, the first in byte order."""
+    best = 0
+    for slot in range(1, found):
+        lead = sign * (uses[slot] - uses[best])
+        if lead > 0 or (lead == 0 and _precedes(places[slot], places[best])):
+            best = slot
+    return best
+
+
+@kernel
+def _precedes(one: int, other: int) -> bool:
+    ours, theirs = bytes_at(one + 8), bytes_at(other + 8)
+    for i in range(min(words_at(one)[1], words_at(other)[1])):
+        if ours[i] != theirs[i]:
+            return ours[i] < theirs[i]
+    return words_at(one)[1] < words_at(other)[1]

@@ -1,0 +1,1 @@
+"""Schedules and runs the batch layer under `upswell up`."""

@@ -1,0 +1,1 @@
+"""The servers that `upswell up` starts, and their ports."""

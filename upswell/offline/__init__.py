@@ -1,0 +1,1 @@
+"""Counts and ranks files for `upswell top`, with no server."""

@@ -1,0 +1,1 @@
+"""The year in review as a page and as a table."""

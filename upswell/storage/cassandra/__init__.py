@@ -1,0 +1,1 @@
+"""Cassandra as a key-value store of packed views."""
