@@ -36,7 +36,7 @@ def test_keyspaces_has_the_products_tables_and_columns():
     assert tuple(json.loads(re.search(r"tables += (\[.*\])", module("keyspaces"))[1])) == TABLES
     columns = re.findall(r'(\w+) = "(text|blob)"', module("keyspaces"))
     schema = f"({', '.join(map(' '.join, columns))}, PRIMARY KEY ((name, key), part))"
-    assert schema in (ROOT / "upswell" / "storage" / "cassandra.py").read_text()
+    assert schema in (ROOT / "upswell" / "storage" / "cassandra" / "store.py").read_text()
 
 
 def test_the_dags_read_every_option_that_airflow_is_given():

@@ -87,12 +87,12 @@ def test_a_decision_that_only_kafka_has_can_be_lifted(site):
 def test_a_poll_reads_only_what_changed_of_many_bans(site, monkeypatch):
     site.decide(*(asked("ban", f"bot_{number}") for number in range(20_000)))
     assert len(load_rules(site.other).banned) >= 20_000
-    shelves, parts = [], site.other.parts
-    monkeypatch.setattr(site.other, "parts", lambda table, key="": shelves.append(table) or parts(table, key))
+    tables, parts = [], site.other.parts
+    monkeypatch.setattr(site.other, "parts", lambda table, key="": tables.append(table) or parts(table, key))
     load_rules(site.other)
     site.decide(asked("unban", "bot_7"))
     assert hash_text("bot_7") not in load_rules(site.other).banned
-    assert shelves == [moderation.REVISIONS, moderation.REVISIONS, moderation.DECISIONS]
+    assert tables == [moderation.REVISIONS, moderation.REVISIONS, moderation.DECISIONS]
 
 
 def test_blocks_outlast_a_wiped_cassandra(site):

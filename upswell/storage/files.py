@@ -1,8 +1,10 @@
 """The folder or bucket that holds the Delta tables and the stream's state."""
 
 import os
+import tempfile
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from pyarrow import fs
 
@@ -71,6 +73,43 @@ def replace_file(system: fs.FileSystem, path: str, content: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+
+
+def create_file(url: str, s3_endpoint: str, name: str, content: bytes) -> bool:
+    """A conditional write, whole and durable. False, with nothing written, if `name` exists under `url`."""
+    from obstore.exceptions import AlreadyExistsError
+    from obstore.store import S3Store
+
+    system, root = open_filesystem(url, s3_endpoint)
+    try:
+        if isinstance(system, fs.LocalFileSystem):
+            _create_local(Path(root, name), content)
+        else:
+            options: dict[str, Any] = storage_options(s3_endpoint) or {}
+            plain = {"allow_http": options.pop("aws_allow_http", "false") == "true"}
+            S3Store.from_url(url, client_options=plain, **options).put(name, content, mode="create")  # type: ignore[arg-type]
+    except (FileExistsError, AlreadyExistsError):
+        return False
+    return True
+
+
+def sync(path: Path) -> None:
+    """Returns once a file's bytes, or a folder's names, would outlast a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _create_local(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".") as draft:
+        draft.write(content)
+        draft.flush()
+        os.fsync(draft.fileno())
+        os.link(draft.name, path)
+    sync(path.parent)
 
 
 def _region(s3_endpoint: str) -> str | None:
