@@ -85,8 +85,8 @@ class Settings(BaseSettings):
 
     refresh_seconds: Annotated[float, Field(gt=0, le=30)] = 2
     """How often the live views are refreshed."""
-    repeat_minutes: Positive = 10
-    """How long the speed layer remembers a `postId`."""
+    repeat_minutes: Positive = 60
+    """How long the speed layer remembers a post, to follow its repeats, edits and deletes. At least 60."""
     shards: Positive = 2
     """Parts of the speed layer's state that work side by side. Give it one per core."""
     summary_size: Positive = 80_000

@@ -5,6 +5,7 @@ import time
 import numpy as np
 import polars as pl
 
+from batch_layer.archive.positions import Archived
 from batch_layer.publish.baselines import publish_baselines
 from batch_layer.publish.recent_hours import HOURS, publish_recent
 from batch_layer.publish.versions import expire, versions
@@ -16,11 +17,18 @@ from upswell.core.hashing import hash_texts
 from upswell.core.moderation.decisions import Decision, standing
 from upswell.core.scopes import GLOBAL
 from upswell.core.scoring.baselines import REFRESH
-from upswell.core.views import BatchState
+from upswell.core.views import BatchInputs, BatchState
 from upswell.core.windows import HOUR, MINUTE, ONE_DAY, SECOND, floor
 from upswell.storage.cassandra.baselines import BASELINE, drop_known_authors
 from upswell.storage.cassandra.store import Store
-from upswell.storage.cassandra.views import BATCH_STATE, HEARTBEAT, LIVE_SERIES, RECENT_HOURS, view_key
+from upswell.storage.cassandra.views import (
+    BATCH_INPUTS,
+    BATCH_STATE,
+    HEARTBEAT,
+    LIVE_SERIES,
+    RECENT_HOURS,
+    view_key,
+)
 
 COMPARED_TAGS = 100
 LIVE_WAIT_SECONDS = 10
@@ -63,6 +71,7 @@ def publish_views(
         live_error=live_error(store, version),
         baselines=baselines_version,
     )
+    store.put(BATCH_INPUTS, _inputs(run), str(version))
     run.lock.confirm()
     store.put(BATCH_STATE, state)
 
@@ -75,11 +84,20 @@ def publish_views(
     run.catalog.append(RUNS, pl.DataFrame([record | accounts | {"seconds": time.monotonic() - run.started}]))
     # A request may have read the row before this one a moment ago, so that version stays too.
     published = [state, before or state]
-    expire(store, RECENT_HOURS, {one.version for one in published})
+    shown = {one.version for one in published}
+    store.delete(BATCH_INPUTS, [(str(old), "") for old in versions(store, RECENT_HOURS) - shown])
+    expire(store, RECENT_HOURS, shown)
     kept = {one.baselines for one in published}
     for old in versions(store, BASELINE) - kept:
         drop_known_authors(store, old)
     expire(store, BASELINE, kept)
+
+
+def _inputs(run: RunContext) -> BatchInputs:
+    logs = Archived(run.catalog).starts.filter(topic=run.settings.kafka_topic)["log"]
+    ingested, rules = run.job_state.offsets.items(), run.job_state.rules()
+    offsets = {int(partition): offset for (log, partition), offset in ingested if log == logs[-1]}
+    return BatchInputs(offsets, np.array(rules.banned, np.uint64), rules.aliases, rules.alias_names)
 
 
 def live_error(store: Store, version: int) -> float | None:

@@ -43,7 +43,7 @@ _TIME = {"anyOf": [{"type": "string", "format": "date-time"}, {"type": "number"}
 _TEXT = {"type": "string"}
 EVENT = {
     "title": "Event",
-    "description": "A post, a search, or the deletion of a post. Unknown fields are ignored.",
+    "description": "A post, a search, or the edit or deletion of a post. Unknown fields are ignored.",
     "type": "object",
     "required": ["postId"],
     "properties": {

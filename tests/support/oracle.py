@@ -51,13 +51,19 @@ def exact_top(events, k=10, start=None, end=None, **scope):
 
 
 def _standing(events):
-    first, deleted = {}, set()
+    first, edits, deleted = {}, {}, set()
     for event in events:
         if event.get("kind") == "delete":
             deleted.add(str(event["postId"]))
+        elif event.get("kind") == "edit":
+            edits[str(event["postId"])] = {"hashtags": event.get("hashtags"), "text": event.get("text", "")}
         else:
             first.setdefault(str(event["postId"]), event)
-    return [event for post, event in first.items() if post not in deleted]
+    return [
+        event if event.get("kind") == "search" else event | edits.get(post, {})
+        for post, event in first.items()
+        if post not in deleted
+    ]
 
 
 def _in_scope(event, region, lang):

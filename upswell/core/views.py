@@ -81,6 +81,15 @@ class BatchState(msgspec.Struct):
     taken_back_posts: dict[int, int] = {}  # by tag, how many of the last day's posts were taken back
 
 
+class BatchInputs(msgspec.Struct):
+    """What a version of the batch views was made from, so that the stream can add what came after."""
+
+    offsets: dict[int, int]  # by partition of the topic of events, the first message that it lacks
+    banned: np.ndarray  # uint64, ascending
+    aliases: dict[int, int]
+    alias_names: dict[int, str]
+
+
 class RecentHours(msgspec.Struct):
     """One scope's exact hours up to the cutoff, for its leading tags. Column `i` is `start + i` hours."""
 

@@ -32,7 +32,7 @@ FIELDS = {
     "userWeight": "a number from 0 to 1",
     "userCreatedAt": "an RFC 3339 or Unix time",
     "client": "text",
-    "kind": "post, search or delete",
+    "kind": "post, search, edit or delete",
 }
 # Up to this many messages, a parameter costs half as much as setting up a scan, in spite of one more copy.
 FEW = 100

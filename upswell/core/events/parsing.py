@@ -21,9 +21,9 @@ from upswell.core.events.times import parse_times
 from upswell.core.events.uses import find_uses
 from upswell.core.scopes import GLOBAL
 
-KINDS = ("post", "search", "delete")
+KINDS = ("post", "search", "delete", "edit")
 KIND = pl.Enum(KINDS)
-POST, SEARCH, DELETE = range(3)
+POST, SEARCH, DELETE, EDIT = range(4)
 # Keeps the author that a post id stands in for apart from a user with the same id.
 OWN_AUTHOR = np.uint64(0x9E3779B97F4A7C15)
 
@@ -37,7 +37,7 @@ class Messages:
     `kind`, `post`, `author`, `has_author` and `time` never are.
     """
     uses: pl.DataFrame
-    """`row` in `posts`, `tag` and `spelling` of each distinct tag of a post or search, in order of row."""
+    """`row` in `posts`, `tag` and `spelling` of each distinct tag of a post, edit or search, by row."""
 
 
 def parse_messages(values: pl.Series, received: pl.Series | int) -> Messages:
@@ -56,7 +56,8 @@ def check_events(fields: Fields, received: pl.Series | int) -> Messages:
     regions = _keys(columns["region"], _region_key, faults)
     languages = _keys(columns["lang"], _language_key, faults)
     weights = _weights(columns["userWeight"], faults)
-    uses = find_uses(columns["hashtags"], columns["text"], kinds == POST, kinds == SEARCH, faults)
+    tagged = (kinds == POST) | (kinds == EDIT)
+    uses = find_uses(columns["hashtags"], columns["text"], tagged, kinds == SEARCH, faults)
 
     posts, has_author = hashes(pl.Series(columns["postId"])), _filled(columns["userId"])
     authors = hashes(pl.Series(columns["userId"]))

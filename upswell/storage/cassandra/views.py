@@ -1,6 +1,6 @@
 """The tables of the live and batch views, and their keys."""
 
-from upswell.core.views import BatchState, Heartbeat, LiveSeries, LiveView, RecentHours
+from upswell.core.views import BatchInputs, BatchState, Heartbeat, LiveSeries, LiveView, RecentHours
 from upswell.storage.cassandra.store import KeyValueTable
 
 # Longer than any window, so a live view expires only when it is empty or its generation is gone.
@@ -14,6 +14,7 @@ LIVE_SERIES = KeyValueTable(
 LIVE_SCOPES = KeyValueTable("live_views", "scopes", list[str])  # key: generation; part: shard
 
 BATCH_STATE = KeyValueTable("state", "batch", BatchState)
+BATCH_INPUTS = KeyValueTable("batch_views", "inputs", BatchInputs)  # key: version
 RECENT_HOURS = KeyValueTable("batch_views", "hours", RecentHours)  # key: view_key(version, scope)
 
 
