@@ -16,7 +16,10 @@ class Row(NamedTuple):
 
 
 def fold(tag):
-    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", tag.lstrip("#")).casefold())
+    lower = unicodedata.normalize("NFKC", tag.lstrip("#")).casefold()
+    while "i\u0307" in lower:
+        lower = lower.replace("i\u0307", "i")
+    return unicodedata.normalize("NFKC", lower)
 
 
 def time_of(event):

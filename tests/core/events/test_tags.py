@@ -57,9 +57,11 @@ def test_keys_ignore_case_and_form_but_not_accents():
         ["＃ｈａｓｈ", " #Hash "],
         ["ΟΔΟΣ", "οδος"],
         ["schon"],
+        ["İzmir", "izmir", "İZMİR", "I\u0307zmir", "i\u0307zmir", "IZMIR"],
+        ["ılık"],
     ]
     keys = [{tag_key(spelling) for spelling in group} for group in same]
-    assert keys == [{"fussball"}, {"schön"}, {"hash"}, {"οδοσ"}, {"schon"}]
+    assert keys == [{"fussball"}, {"schön"}, {"hash"}, {"οδοσ"}, {"schon"}, {"izmir"}, {"ılık"}]
     spellings = [spelling for group in same for spelling in group]
     assert tag_keys(pl.Series(spellings)).to_list() == list(map(tag_key, spellings))
 

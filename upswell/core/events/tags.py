@@ -12,6 +12,10 @@ from upswell.core.events.limits import MAX_TAG_LENGTH
 from upswell.core.events.strings import as_arrow, layout, rows_holding
 from upswell.core.hashing import hash_text
 
+# Raise it when `tag_key` changes for any spelling: the batch layer then corrects the stored counts.
+TAG_KEY_VERSION = 2
+# Case folding turns the Turkish İ into an i with a second dot, which nobody types.
+DOTTED_I = re.compile("i\u0307+")
 CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 SPACES = " \t\n\r\x0b\x0c\x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
     map(chr, range(0x2000, 0x200B))
@@ -26,8 +30,14 @@ def fold(text: str) -> str:
     return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
 
 
+def fold_tag(text: str) -> str:
+    """`fold`, with İ as the capital of i. The dotless ı stays a letter of its own."""
+    folded = fold(text)
+    return unicodedata.normalize("NFKC", DOTTED_I.sub("i", folded)) if "\u0307" in folded else folded
+
+
 def tag_key(text: str) -> str:
-    return fold(text.lstrip(SIGNS + SPACES).rstrip(SPACES))
+    return fold_tag(text.lstrip(SIGNS + SPACES).rstrip(SPACES))
 
 
 def tag_hash(text: str) -> int:
@@ -51,6 +61,6 @@ def spell_and_fold(tags: pa.Array) -> tuple[pa.Array, pl.Series, np.ndarray]:
     keys = pl.Series(pc.ascii_lower(tags))
     if len(foreign):
         distinct = as_arrow(pl.Series(tags).gather(foreign)).dictionary_encode()
-        folded = [fold(spelling[:MAX_TAG_LENGTH]) for spelling in pl.Series(distinct.dictionary).to_list()]
+        folded = [fold_tag(tag[:MAX_TAG_LENGTH]) for tag in pl.Series(distinct.dictionary).to_list()]
         keys.scatter(foreign, pl.Series(folded, dtype=pl.String).gather(pl.Series(distinct.indices)))
     return tags, keys, foreign
