@@ -1,4 +1,7 @@
-"""Validates events, and produces the valid ones to Kafka unchanged. Concurrent requests are batched."""
+"""Validates events, and produces the valid ones to Kafka. Concurrent requests are batched.
+
+A public message is sent unchanged; of any other, only its id.
+"""
 
 import asyncio
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -9,6 +12,7 @@ import polars as pl
 from serving_layer.metrics import ACCEPTED, FAILED, REJECTED
 from upswell.clock import now
 from upswell.core.events.parsing import parse_messages
+from upswell.core.events.visibility import redacted
 from upswell.storage.kafka import Sender
 
 BULK_AT_ONCE = 4
@@ -40,7 +44,11 @@ class EventProducer:
 
     def submit(self, values: list[bytes]) -> tuple[dict[int, str], Future[None]]:
         """Blocks while it parses. Gives the reasons for the invalid ones, and the others' acknowledgement."""
-        reasons = parse_messages(pl.Series(values, dtype=pl.Binary), now()).posts["reason"]
+        column = pl.Series(values, dtype=pl.Binary)
+        parsed = parse_messages(column, now()).posts
+        reasons = parsed["reason"]
+        if (parsed["kind"] == "delete").any():  # as which a message that isn't public is read
+            values = redacted(column).to_list()
         rejected: dict[int, str] = {}
         if reasons.null_count() < len(values):
             rejected = dict(zip(reasons.is_not_null().arg_true(), reasons.drop_nulls(), strict=True))

@@ -63,6 +63,8 @@ EVENT = {
         "userCreatedAt": _TIME | {"description": "When the author's account was made."},
         "client": _TEXT | {"description": "The type of client, such as `ios`."},
         "kind": _TEXT | {"enum": list(KINDS), "default": KINDS[0], "description": "What happened."},
+        "visibility": _TEXT
+        | {"default": "public", "description": "With any other value the post is neither counted nor kept."},
     },
 }
 

@@ -61,10 +61,9 @@ def merged_list(views: Views, scope: str, window: Window, published: Published |
         stale = stale or merged.missing or latest.refused
         candidates = merge_aliases(merged.candidates, current.rules)
         rules = _with_lookalikes(current.rules, candidates, scope.startswith(SEARCH))
-        settings, state = views.settings, current.state
-        taken_back = (state.taken_back, state.taken_back_posts) if state else ({}, {})
+        settings = views.settings
         span = Span(window, merged.start, merged.computed_at, merged.exact_until)
-        policy = Policy(rules, settings.min_authors, settings.review_all, *taken_back)
+        policy = Policy(rules, settings.min_authors, settings.review_all, scope.startswith(SEARCH))
         ranker = Ranker(candidates, span, baseline, policy)
         return MergedList(merged, baseline, latest.refused, candidates, span, ranker, stale)
 

@@ -71,8 +71,8 @@ def _candidates(
     totals: WindowSums, window: str, rows: np.ndarray, grouping: Grouping
 ) -> Iterator[Candidates]:
     records = grouping.records(totals.which[window], Detail.SAMPLE)
-    offsets, _, traits = records.sample()
-    names, shape = records.names().to_list(), shapes(offsets, traits)
+    offsets, authors, traits = records.sample()
+    names, shape = records.names().to_list(), shapes(offsets, traits, authors, np.ones_like(authors))
     before = totals.sums[previous(window)]["low"][rows]
     for own, counts in _counts(totals, window, rows, grouping):
         yield Candidates(

@@ -72,7 +72,9 @@ class Timeline:
         distinct = np.flatnonzero(np.diff(keys, prepend=-1))
         words, tags = np.minimum.reduceat(traits[rows[order]], distinct), keys[distinct] >> 32
         sampled = np.arange(len(tags)) - tags.searchsorted(tags) < signals.SAMPLE
-        return shapes(np.append(tags[sampled].searchsorted(stop.numbers), sampled.sum()), words[sampled])
+        offsets = np.append(tags[sampled].searchsorted(stop.numbers), sampled.sum())
+        authors, posts = keys[distinct] & 0xFFFFFFFF, np.diff(distinct, append=len(keys))
+        return shapes(offsets, words[sampled], authors[sampled], posts[sampled])
 
 
 class Slider:

@@ -49,6 +49,7 @@ def test_every_field_is_read():
         "weight": 0.25,
         "account_created": 1_600_000_000_000,
         "client": "ios",
+        "tags": 2,
     }
     assert messages.uses.rows() == [
         (0, tag_hash("worldcup"), "WorldCup"),
@@ -197,7 +198,7 @@ def random_message(rng):
         "postId": rng.choice([f"p{rng.random()}", rng.getrandbits(70), "{}", "false"] * 9 + wrong),
         "hashtags": rng.choice([rng.choices(tags * 5 + wrong, k=rng.randint(0, 5))] * 30 + wrong + ["a"]),
         "timestamp": rng.choice(
-            [f"{day}T10:00:00Z", "2024-05-05T10:00:00-03:00", rng.getrandbits(31)] * 9 + wrong
+            [f"{day}T10:00:00Z", "2024-05-05T10:00:00-03:00", rng.randrange(4 * 10**8, 2**31)] * 9 + wrong
         ),
     }
     message = json.dumps(event, ensure_ascii=rng.random() < 0.5, indent=rng.choice([None, 1])).encode()

@@ -87,27 +87,6 @@ def test_review_of_all_new_trends():
     assert "tag2" in names(settled, "count") and "tag2" not in names(settled, "velocity")
 
 
-def test_a_tag_that_was_taken_back_stays_off_until_its_posts_age_out():
-    scene = ranker(posts("smear", 100), posts("news", 10))
-
-    def listed(last, sort="count", exact_until=None):
-        span = replace(scene.span, exact_until=exact_until)
-        return names(replace(scene, span=span, policy=Policy(taken_back={tag_hash("smear"): last})), sort)
-
-    assert {tuple(listed(NOW, sort)) for sort in SORTS} == {("news",)}
-    assert listed(scene.span.start - 1) == listed(NOW - 1, exact_until=NOW) == ["smear", "news"]
-
-
-def test_a_few_deleted_posts_do_not_hide_the_story_that_follows():
-    scene = ranker(posts("quake", 200))
-
-    def listed(gone):
-        policy = Policy(taken_back={tag_hash("quake"): NOW}, taken_back_posts={tag_hash("quake"): gone})
-        return names(replace(scene, policy=policy))
-
-    assert [listed(gone) for gone in (1, 100, 101)] == [["quake"], ["quake"], []]
-
-
 def test_approving_an_alias_approves_the_tag_that_it_counts_as():
     decisions = Decision(action="alias", subject="á", target="a"), Decision(action="approve", subject="á")
     scene = replace(ranker(FARM, PEOPLE), policy=Policy(Rules.from_decisions(decisions)))

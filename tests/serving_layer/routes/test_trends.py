@@ -151,17 +151,6 @@ def test_the_day_joins_exact_hours_to_live_ones(api, api_store, publish):
     assert page["series"] == {"stepSeconds": 3600, "counts": entry["series"], "expected": None}
 
 
-def test_a_tag_is_off_the_lists_only_while_it_is_mostly_taken_back(api, api_store, publish):
-    moment, tags = now(), tag_hashes(["Smear", "Quake"]).tolist()
-    gone = {
-        "taken_back": dict.fromkeys(tags, moment),
-        "taken_back_posts": dict(zip(tags, [100, 1], strict=True)),
-    }
-    api_store.put(BATCH_STATE, BatchState(1, floor(moment, HOUR), moment, **gone))
-    publish({"region:retracted": {"Smear": 100, "Quake": 80}})
-    assert names(api, region="retracted", sort="count") == ["Quake"]
-
-
 def test_a_series_moves_with_the_clock_while_its_scope_is_quiet(api, publish):
     moment = now()
     publish({"region:quiet": {"Earlier": 6}}, computed_at=moment - 2 * MINUTE)

@@ -33,6 +33,7 @@ FIELDS = {
     "userCreatedAt": "an RFC 3339 or Unix time",
     "client": "text",
     "kind": "post, search, edit or delete",
+    "visibility": "text",
 }
 # Up to this many messages, a parameter costs half as much as setting up a scan, in spite of one more copy.
 FEW = 100
@@ -69,11 +70,19 @@ def decode_messages(values: pl.Series) -> Fields:
     faults = Faults(len(values))
     texts = message_texts(values, faults, MAX_EVENT_BYTES)
     columns = _decode(texts, faults)
-    doubted = _doubted(texts, columns) & ~faults.found
+    doubted = _doubted(texts, columns) & ~faults.found & ~not_public(columns["visibility"])
     if doubted.any():
         reasons = pl.Series(query(texts.filter(doubted), _TYPE_FAULT))
         faults.add(np.flatnonzero(doubted)[reasons.is_not_null().to_numpy()], reasons.drop_nulls())
     return Fields(columns, faults)
+
+
+def not_public(visibility: pa.Array) -> np.ndarray:
+    """Marks every value but `public` and none at all."""
+    if visibility.null_count == len(visibility):
+        return np.zeros(len(visibility), bool)
+    values = pl.Series(visibility).fill_null("").str.strip_chars().str.to_lowercase()
+    return ~values.is_in(["", "public"]).to_numpy()
 
 
 def message_texts(values: pl.Series, faults: Faults, max_bytes: int) -> pl.Series:

@@ -13,11 +13,11 @@ import polars as pl
 import pyarrow as pa
 
 from upswell.core.errors import UpswellError
-from upswell.core.events.decoding import FIELDS, Faults, Fields, decode_messages
+from upswell.core.events.decoding import FIELDS, Faults, Fields, decode_messages, not_public
 from upswell.core.events.limits import MAX_REGION_LENGTH
 from upswell.core.events.places import language_key, region_key
-from upswell.core.events.strings import hashes, layout, nulls
-from upswell.core.events.times import parse_times
+from upswell.core.events.strings import as_arrow, hashes, layout, nulls
+from upswell.core.events.times import implausible, parse_times
 from upswell.core.events.uses import find_uses
 from upswell.core.scopes import GLOBAL
 
@@ -34,7 +34,8 @@ class Messages:
     """A row per message, in order. A refused one has a `reason`, `post` 0, kind `post` and no uses.
 
     `reason`, `region`, `lang`, `weight`, `account_created` and `client` are null where absent;
-    `kind`, `post`, `author`, `has_author` and `time` never are.
+    `kind`, `post`, `author`, `has_author`, `time` and `tags` (its number of uses) never are.
+    A message that isn't public is a delete of its post, and nothing else of it is read.
     """
     uses: pl.DataFrame
     """`row` in `posts`, `tag` and `spelling` of each distinct tag of a post, edit or search, by row."""
@@ -46,12 +47,13 @@ def parse_messages(values: pl.Series, received: pl.Series | int) -> Messages:
 
 
 def check_events(fields: Fields, received: pl.Series | int) -> Messages:
-    columns, faults = fields.columns, fields.faults
+    columns, faults = _public_only(fields.columns), fields.faults
     faults.add(np.flatnonzero(~_filled(columns["postId"])), "postId: required")
     kinds = _kinds(columns["kind"], faults)
     stamps = _times(columns["timestamp"], "timestamp", faults)
     times = (stamps.fill_null(np.iinfo(np.int64).max) if stamps.has_nulls() else stamps).to_numpy()
-    faults.add(np.flatnonzero(times < 0), "timestamp: before 1970")
+    for rows, reason in implausible(columns["timestamp"], times):
+        faults.add(rows, f"timestamp: {reason}")
     created = _times(columns["userCreatedAt"], "userCreatedAt", faults)
     regions = _keys(columns["region"], _region_key, faults)
     languages = _keys(columns["lang"], _language_key, faults)
@@ -81,8 +83,19 @@ def check_events(fields: Fields, received: pl.Series | int) -> Messages:
         "weight": weights,
         "account_created": created,
         "client": pl.Series(columns["client"]),
+        "tags": np.bincount(uses["row"].to_numpy(), minlength=len(kinds)).astype(np.uint16),
     }
     return Messages(pl.DataFrame([_named(name, column) for name, column in table.items()]), uses)
+
+
+def _public_only(columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
+    hidden = not_public(columns["visibility"])
+    if not hidden.any():
+        return columns
+    rows = pa.array(np.arange(len(hidden)), mask=hidden)
+    blanked = {name: column.take(rows) for name, column in columns.items()}
+    kinds = pl.Series(columns["kind"]).clone().scatter(np.flatnonzero(hidden), "delete")
+    return blanked | {"postId": columns["postId"], "kind": as_arrow(kinds)}
 
 
 def _named(name: str, column: pl.Series | np.ndarray) -> pl.Series:

@@ -3,8 +3,10 @@
 A bad value becomes null, and never fails its column.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 
@@ -19,6 +21,8 @@ HOUR, SIXTY = "(?:[01][0-9]|2[0-3])", "[0-5][0-9]"
 READY = rf"^{DATE}[T ]{HOUR}(?::{SIXTY}(?::{SIXTY}(?:\.[0-9]{{1,6}})?)?)?(?:Z|[+-]{HOUR}(?::?{SIXTY})?)$"
 MICROSECONDS = pa.timestamp("us", "UTC")
 EARLIEST_MILLISECONDS = 10**11
+YEAR_1980 = 315_532_800_000
+ZERO_DAYS = 2 * 86_400_000  # a time of 0, written out in any zone, is under this
 NUMBER = r"^\+?[0-9]+(?:\.[0-9]*)?(?:[eE][+-]?[0-9]+)?$"
 # These make other forms ready: a date alone, a leap second, nanoseconds, a zone's name or none.
 REPAIRS = {
@@ -55,6 +59,20 @@ def parse_times(column: pa.Array) -> pl.Series:
         ready = texts.str.contains(READY)
         times.scatter(rows.filter(ready), _parse_ready(as_arrow(texts.filter(ready))))
     return times
+
+
+def implausible(column: pa.Array, times: np.ndarray) -> Iterator[tuple[np.ndarray, str]]:
+    """The rows whose time can't be meant as a post's, by reason. Takes what `parse_times` made of them."""
+    early = np.flatnonzero(times < YEAR_1980)
+    if len(early):
+        numbers = pl.Series(column).gather(early).str.strip_chars().str.contains(NUMBER).to_numpy()
+        yield early[times[early] < 0], "before 1970"
+        yield early[times[early] == 0], "is 0, which stands for a missing time; leave it out instead"
+        yield early[numbers], "as a Unix time this number is before 1980; write a date as 2027-01-04"
+        yield (
+            early[times[early] < ZERO_DAYS],
+            "the start of 1970 stands for a missing time; leave it out instead",
+        )
 
 
 def _parse_ready(texts: pa.Array) -> pl.Series:

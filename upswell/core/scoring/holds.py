@@ -56,7 +56,7 @@ def unnatural(
 def _reasons(
     shape: list[float], each: float, repeats: float, usual_new: float, baseline: Baseline | None
 ) -> list[str]:
-    discount, new, _, client_pairs, same_client, region_pairs, same_region = shape
+    discount, new, _, client_pairs, same_client, region_pairs, same_region, *_ = shape
     newer = new - usual_new > 1 / 3
     reasons = []
     if repeats > MANY_POSTS:

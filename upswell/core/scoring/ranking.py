@@ -3,8 +3,7 @@
 The order is total: by score as it is shown, and then by the tag's key.
 """
 
-import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -27,8 +26,7 @@ class Policy:
     rules: Rules = field(default_factory=Rules)
     min_authors: int = 5
     review_all: bool = False
-    taken_back: Mapping[int, int] = field(default_factory=dict)  # as in `BatchState`, like the next
-    taken_back_posts: Mapping[int, int] = field(default_factory=dict)
+    searches: bool = False  # whether the tags are search queries, which are private until many share them
 
 
 @dataclass(frozen=True)
@@ -111,6 +109,11 @@ class Ranker:
         return frozenset(self.candidates.tags[self._withheld].tolist())
 
     @cached_property
+    def concealed(self) -> frozenset[int]:
+        """The candidates whose page must look unused: blocked tags, and searches by too few people."""
+        return frozenset(self.candidates.tags[self.removed].tolist())
+
+    @cached_property
     def expected(self) -> scoring.Expectation | None:
         return scoring.expect(self.candidates, self.span, self.baseline)
 
@@ -128,13 +131,9 @@ class Ranker:
 
     @cached_property
     def removed(self) -> np.ndarray:
-        """Blocked tags, and those whose live counts may still be mostly of posts that were taken back."""
-        live_from, policy = max(self.span.start, self.span.exact_until or 0), self.policy
-        tainted = self._among({tag for tag, last in policy.taken_back.items() if last >= live_from})
-        for row in np.flatnonzero(tainted).tolist():
-            posts = policy.taken_back_posts.get(int(self.candidates.tags[row]), math.inf)
-            tainted[row] = self.candidates.low[row] < 2 * posts
-        return self._among(policy.rules.blocked) | tainted
+        policy = self.policy
+        private = policy.searches & (self.candidates.authors < policy.min_authors)
+        return self._among(policy.rules.blocked) | private
 
     @cached_property
     def _holds(self) -> dict[int, list[str]]:
