@@ -13,6 +13,8 @@ from upswell.settings import LOCAL_FILE, Settings
 
 
 class Platform:
+    folder = None  # where its commands run
+
     def __init__(self, home, **settings):
         self.home = home
         self._given = settings
@@ -26,9 +28,8 @@ class Platform:
 
     def run(self, *args, check=True, timeout=900, input=None):
         """Returns the finished process, with `stdout` and `stderr` as text."""
-        done = subprocess.run(
-            self.command(*args), env=self.env, input=input, capture_output=True, text=True, timeout=timeout
-        )
+        options = {"env": self.env, "cwd": self.folder, "input": input, "timeout": timeout}
+        done = subprocess.run(self.command(*args), capture_output=True, text=True, **options)
         assert not (check and done.returncode), f"upswell {args}:\n{done.stdout}{done.stderr}\nin {self.home}"
         return done
 
@@ -44,6 +45,13 @@ class Platform:
         headers = {"Authorization": f"Bearer {self.ingest_token}", "Content-Type": "application/x-ndjson"}
         url = f"{self.url}/api/v1/events/hashtags/bulk"
         return self._http.post(url, content=lines, headers=headers, timeout=120).raise_for_status().json()
+
+    def admin(self, method, path, **options):
+        headers = {"Authorization": f"Bearer {self.admin_token}"}
+        url = f"{self.url}/api/v1/admin/{path}"
+        return (
+            self._http.request(method, url, headers=headers, timeout=60, **options).raise_for_status().json()
+        )
 
     @cached_property
     def settings(self):
