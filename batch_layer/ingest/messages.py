@@ -19,7 +19,7 @@ from batch_layer.ingest.post_ids import look_up
 from batch_layer.runtime.engine import Engine, Frames, ShuffleBlock, by_shard, join_blocks
 from batch_layer.runtime.job_state import Change, Hour, JobState
 from batch_layer.tables import DELETED, MESSAGES, POST_IDS, SET_ASIDE, USES
-from upswell.core.events.deduplication import first_undeleted
+from upswell.core.events.deduplication import deduplicate, kind_numbers
 from upswell.core.events.parsing import parse_messages
 from upswell.core.hashing import hash_text
 from upswell.core.windows import HOUR
@@ -148,7 +148,7 @@ def _parsed(part: Unread, raw: pl.DataFrame) -> Frames:
     posts = messages.posts.hstack(raw.select("offset", "received")).with_columns(
         pl.col("post").reinterpret(signed=True),
         partition=pl.lit(int(part.partition), pl.Int32),
-        tags=np.bincount(messages.uses["row"].to_numpy(), minlength=raw.height).astype(np.int32),
+        tags=pl.col("tags").cast(pl.Int32),
     )
     valid = posts["reason"].is_null()
     where = {name: pl.lit(getattr(part, name)) for name in ("topic", "log", "partition")}
@@ -179,7 +179,7 @@ def _gather(
     ids, deletes = posts["post"].to_numpy()[order], (posts["kind"] == "delete").to_numpy()[order]
     known = look_up(catalog, index, ids)
     known_posts, known_deletes = known.drop_nulls("time"), known.filter(pl.col("time").is_null())
-    copies = order[~deletes][first_undeleted(ids[~deletes], np.zeros(int((~deletes).sum()), bool))]
+    copies = order[deduplicate(ids, kind_numbers(posts)[order]).first]
     copies = copies[np.argsort(posts["time"].to_numpy()[copies], kind="stable")]
     firsts = posts[copies].filter(~_among(known_posts))
     new_deletes = pl.DataFrame({"post": np.unique(ids[deletes])}).filter(~_among(known_deletes))

@@ -12,7 +12,7 @@ import polars as pl
 
 from upswell.core.answer import Answer, Span, answer
 from upswell.core.errors import UpswellError
-from upswell.core.events.deduplication import first_undeleted
+from upswell.core.events.deduplication import deduplicate, is_copy, kind_numbers
 from upswell.core.events.membership import in_scope
 from upswell.core.events.parsing import Messages
 from upswell.core.scoring import signals
@@ -134,27 +134,27 @@ def _gather(batches: Iterable[Messages], scope: pl.Expr) -> tuple[pl.DataFrame, 
     for batch in batches:
         rows = batch.uses["row"]
         counts = np.bincount(rows.to_numpy(), minlength=len(batch.posts)).astype(np.uint32)
-        all_posts.append(
-            batch.posts.drop("reason", "lang").with_columns(
-                valid=batch.posts["reason"].is_null(), uses=counts
-            )
-        )
-        inside = batch.posts.select(scope).to_series().gather(rows)
-        all_uses.append(batch.uses.filter(inside).with_columns(pl.col("row") + offset))
+        posts = batch.posts.with_columns(valid=pl.col("reason").is_null(), uses=counts, inside=scope)
+        all_posts.append(posts.drop("reason", "lang"))
+        wanted = (posts["inside"] | (posts["kind"] == "edit")).gather(rows)
+        all_uses.append(batch.uses.filter(wanted).with_columns(pl.col("row") + offset))
         offset += len(batch.posts)
     if not offset:
         raise UpswellError("The input holds no post.")
     posts, uses = pl.concat(all_posts), pl.concat(all_uses)
-    stands = posts["valid"].to_numpy().copy()
-    stands[stands] = first_undeleted(
-        posts["post"].to_numpy()[stands], (posts["kind"] == "delete").to_numpy()[stands]
-    )
-    if not stands.any():
+    valid, kinds = np.flatnonzero(posts["valid"].to_numpy()), kind_numbers(posts)
+    copies = deduplicate(posts["post"].to_numpy()[valid], kinds[valid])
+    standing, edited, edits = valid[copies.stands], valid[copies.edited], valid[copies.edits]
+    if not len(standing):
         raise UpswellError("The input holds no post that is valid and not deleted.")
-    owners = uses["row"].to_numpy()
-    uses = uses.with_columns(row=(stands.cumsum() - 1)[owners]).filter(stands[owners])
-    repeats = int((posts["valid"] & (posts["kind"] != "delete")).sum() - stands.sum())
-    return posts.drop("valid", "post", "kind").filter(stands).rechunk(), uses, repeats
+    # Each message's uses go to a standing post in the scope, or to none.
+    owner = np.full(len(posts), -1)
+    owner[standing] = np.where(posts["inside"].to_numpy()[standing], np.arange(len(standing)), -1)
+    owner[edits], owner[edited] = owner[edited], -1
+    uses = uses.with_columns(row=owner[uses["row"].to_numpy()]).filter(pl.col("row") >= 0)
+    posts = posts.with_columns(posts["uses"].scatter(edited, posts["uses"].gather(edits)))
+    repeats = int(is_copy(kinds[valid]).sum()) - len(standing)
+    return posts.drop("valid", "post", "kind", "inside")[standing].rechunk(), uses, repeats
 
 
 def _between(rows: pl.DataFrame, column: str, start: int, end: int) -> pl.DataFrame:

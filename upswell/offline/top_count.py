@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from upswell.core.events.deduplication import first_undeleted
-from upswell.core.events.parsing import Messages
+from upswell.core.events.deduplication import deduplicate, is_copy, kind_numbers
+from upswell.core.events.parsing import EDIT, Messages
 from upswell.core.events.spellings import best_spellings
 from upswell.core.events.tags import tag_keys
 from upswell.offline.spill import Part, Spill, scratch_file
@@ -23,6 +23,7 @@ PART_ROWS = 1_000_000
 # With no more than this, describing every tied tag costs less than a pass to choose among them.
 FEW_TAGS = 100
 BINS = 1 << 16
+KIND_BITS = 3
 NO_TAGS = pl.DataFrame(schema={"tag": pl.UInt64, "count": pl.Int64})
 
 
@@ -52,6 +53,8 @@ class _Counter:
         self._spill = lambda: Spill(files.enter_context(scratch_file()), part_rows)
         self._ids = self._spill()
         self._log = files.enter_context(scratch_file())
+        self._authors = files.enter_context(scratch_file())  # of every message, for the posts that are edited
+        self._edits = self._edit_authors = np.zeros(0, np.uint64)  # of the edits that count, by number
         self._logged: list[tuple[int, int, int]] = []
         self._messages = 0
         self._dropped = np.zeros(0, np.uint8)
@@ -60,13 +63,15 @@ class _Counter:
 
     def add(self, messages: Messages, scope: pl.Expr) -> None:
         posts, uses = messages.posts, messages.uses
-        valid, deletes = posts["reason"].is_null().to_numpy(), (posts["kind"] == "delete").to_numpy()
-        numbers = np.flatnonzero(valid)
-        self._ids.add(posts["post"].to_numpy()[numbers], (numbers + self._messages) * 2 + deletes[numbers])
-        if len(times := posts["time"].to_numpy()[valid & ~deletes]):
+        valid, kinds = posts["reason"].is_null().to_numpy(), kind_numbers(posts)
+        inside, numbers = posts.select(scope).to_series().to_numpy(), np.flatnonzero(valid)
+        marked = ((numbers + self._messages) << 1 | inside[numbers]) << KIND_BITS | kinds[numbers]
+        self._ids.add(posts["post"].to_numpy()[numbers], marked)
+        self._authors.write(np.ascontiguousarray(posts["author"].to_numpy()).data)
+        if len(times := posts["time"].to_numpy()[valid & is_copy(kinds)]):
             known = [*self.times, int(times.min()), int(times.max())]
             self.times = [min(known), max(known)]
-        uses = uses.filter(posts.select(scope).to_series().gather(uses["row"]))
+        uses = uses.filter((inside | (kinds == EDIT))[uses["row"].to_numpy()])
         uses = uses.with_columns(author=posts["author"].gather(uses["row"]))
         if len(uses):
             self._binned += np.bincount(_bins(uses["tag"].to_numpy()), minlength=BINS)
@@ -75,15 +80,29 @@ class _Counter:
         self._messages += len(posts)
 
     def drop_repeats(self) -> int:
-        def dropped(part: Part) -> np.ndarray:
+        """Also leaves out the tags that an edit replaced, and the edits that count for nothing."""
+
+        def dropped(part: Part) -> tuple[int, np.ndarray, np.ndarray]:
             posts, marked = part
-            deletes = (marked & 1).astype(bool)
-            return marked[~first_undeleted(posts, deletes) & ~deletes] >> 1
+            kinds, numbers = marked & (1 << KIND_BITS) - 1, marked >> KIND_BITS + 1
+            copies = deduplicate(posts, kinds)
+            counts = copies.stands
+            repeats = int(is_copy(kinds).sum() - counts.sum())
+            inside = (marked[copies.edited] >> KIND_BITS & 1).astype(bool)
+            counts[copies.edited], counts[copies.edits] = False, inside
+            return repeats, numbers[~counts], numbers[np.stack([copies.edits, copies.edited])[:, inside]]
 
         self._dropped, count = np.zeros(self._messages // 8 + 1, np.uint8), 0
-        for numbers in side_by_side(dropped, self._ids.parts()):
+        pairs = [np.zeros((2, 0), np.int64)]
+        for repeats, numbers, edited in side_by_side(dropped, self._ids.parts()):
             np.bitwise_or.at(self._dropped, numbers >> 3, (1 << (numbers & 7)).astype(np.uint8))
-            count += len(numbers)
+            count += repeats
+            pairs.append(edited)
+        edits, posts = np.concatenate(pairs, axis=1)
+        if len(edits):
+            self._authors.flush()
+            order, authors = np.argsort(edits), np.memmap(self._authors, np.uint64, "r")
+            self._edits, self._edit_authors = edits[order], np.array(authors[posts[order]])
         return count
 
     def leaders(self, k: int) -> pl.DataFrame:
@@ -174,6 +193,13 @@ class _Counter:
                 return work(uses.select("tag").filter(kept))
             chosen = pl.Series(np.flatnonzero(kept & _among(uses["tag"], tags)))
             more = pl.DataFrame(pa.ipc.open_stream(wide).read_all().take(chosen.to_arrow()))
+            if len(self._edits):
+                numbers = rows[chosen.to_numpy()].astype(np.int64) + first
+                at = np.searchsorted(self._edits, numbers).clip(max=len(self._edits) - 1)
+                authors = np.where(
+                    self._edits[at] == numbers, self._edit_authors[at], more["author"].to_numpy()
+                )
+                more = more.with_columns(author=authors)
             return work(uses[chosen].hstack(more))
 
         return side_by_side(worked, stored())
