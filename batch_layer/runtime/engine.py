@@ -5,18 +5,15 @@ Spark's cost is per row, so each of its rows is a whole task or a whole shuffle 
 
 import io
 import pickle
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
 import polars as pl
 import pyarrow as pa
-from py4j.protocol import Py4JError
-from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
-from upswell.core.errors import Unavailable, UpswellError
+from upswell.jvm.task_errors import Failure, or_failure, raise_failures, spark_faults
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -89,7 +86,7 @@ class Engine:
         def run_tasks(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             for batch in batches:
                 for number in batch["id"].to_pylist():
-                    yield from (_row(shard, buffer) for shard, buffer in work(tasks[number]))
+                    yield from _rows(partial(work, tasks[number]))
 
         return self.session().range(0, len(tasks), 1, len(tasks)).mapInArrow(run_tasks, _ROW)
 
@@ -122,23 +119,39 @@ def by_shard(rows: pl.DataFrame, shard: pl.Expr | pl.Series) -> Iterator[tuple[i
     return ((number, part) for (number,), part in parts.items())
 
 
-_ROW = "shard int, buffer binary"
+_ROW = "shard int, failed boolean, buffer binary"
 
 
-def _row(shard: int, buffer: bytes) -> pa.RecordBatch:
+def _row(shard: int, buffer: bytes, failed: bool = False) -> pa.RecordBatch:
     return pa.record_batch(
-        {"shard": pa.array([shard], pa.int32()), "buffer": pa.array([buffer], pa.binary())}
+        {
+            "shard": pa.array([shard], pa.int32()),
+            "failed": [failed],
+            "buffer": pa.array([buffer], pa.binary()),
+        }
     )
+
+
+def _rows(work: Callable[[], Iterable[tuple[int, bytes]]]) -> Iterator[pa.RecordBatch]:
+    for sent in or_failure(work):
+        yield _row(0, sent.packed(), failed=True) if isinstance(sent, Failure) else _row(*sent)
 
 
 def _shuffle(
     sent: DataFrame, shards: int, work: Callable[[int, Frames], Iterable[tuple[int, bytes]]]
 ) -> DataFrame:
     def run_shard(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        rows = (row for batch in batches for row in zip(*batch.columns, strict=True))
-        for shard, blocks in groupby(rows, lambda row: row[0].as_py()):
-            frames = join_blocks(_unpack(buffer.as_buffer()) for _, buffer in blocks)
-            yield from (_row(*result) for result in work(shard, frames))
+        shard, blocks = 0, []
+        for batch in batches:
+            for number, failed, buffer in zip(*batch.columns, strict=True):
+                if failed.as_py():  # passed on to the driver, which then uses no result of this job
+                    yield _row(0, buffer.as_py(), failed=True)
+                else:
+                    shard = number.as_py()
+                    blocks.append(_unpack(buffer.as_buffer()))
+        if blocks:
+            frames = join_blocks(blocks.pop(0) for _ in range(len(blocks)))
+            yield from _rows(partial(work, shard, frames))
 
     return sent.repartitionById(shards, "shard").mapInArrow(run_shard, _ROW)
 
@@ -159,15 +172,5 @@ def _unpack(buffer: bytes) -> Frames:
 
 
 def _collect(results: DataFrame) -> list[Any]:
-    try:
-        return [pickle.loads(row.buffer) for row in results.collect()]
-    except (PySparkException, Py4JError, ConnectionError) as error:
-        causes = re.findall(
-            r"^(?:Caused by: )?([\w.]*(?:Error|Exception|Unavailable)\w*): (.*)", str(error), re.M
-        )
-        kind, cause = causes[-1] if causes else ("", "Spark stopped")
-        if kind.startswith("upswell."):
-            raise (Unavailable if kind.endswith("Unavailable") else UpswellError)(cause) from error
-        raise UpswellError(
-            f"A Spark job failed: {cause} ({kind or 'see its log'}). It is safe to run it again."
-        ) from error
+    with spark_faults():
+        return raise_failures([pickle.loads(row.buffer) for row in results.collect()])

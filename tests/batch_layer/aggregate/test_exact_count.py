@@ -144,3 +144,10 @@ def test_a_commit_is_made_once_and_a_newer_format_is_refused(tmp_path):
 def test_wrong_usage_is_named(arguments, message, tmp_path):
     result = CliRunner().invoke(batch, arguments.split(), env={"UPSWELL_HOME": str(tmp_path)})
     assert (result.exit_code, message in result.output) == (2, True)
+
+
+def test_a_table_whose_rows_are_not_just_its_files_is_refused(tmp_path):
+    catalog = DeltaCatalog(Settings(home=tmp_path))
+    catalog.open(DELETED).alter.set_table_properties({"delta.enableDeletionVectors": "true"})
+    with pytest.raises(UpswellError, match="deletionVectors"):
+        catalog.files(DELETED)

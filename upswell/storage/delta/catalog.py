@@ -20,6 +20,7 @@ from deltalake.exceptions import TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
 from pyarrow import fs
 
+from upswell.core.errors import UpswellError
 from upswell.settings import Settings
 from upswell.storage.files import open_filesystem, storage_options
 from upswell.storage.packing import require_format
@@ -92,6 +93,13 @@ class DeltaCatalog:
             return None
         version = int(found.metadata().configuration.get(FORMAT_PROPERTY, TABLE_FORMAT))
         require_format(f"The Delta table {self.location(table)}", version, TABLE_FORMAT)
+        # With deletion vectors or column mapping, a table's rows are no longer just those of its files.
+        if (protocol := found.protocol()).min_reader_version > 1:
+            raise UpswellError(
+                f"The Delta table {self.location(table)} uses "
+                f"{', '.join(protocol.reader_features or ['columnMapping'])}, which Upswell can't read. "
+                "Drop the feature, or restore the table to a version before it was turned on."
+            )
         return found
 
     def open(self, table: Table) -> DeltaTable:
