@@ -13,8 +13,8 @@ import polars as pl
 from batch_layer import maintenance
 from batch_layer.aggregate.recount import recount
 from batch_layer.aggregate.uses import Interval
-from batch_layer.archive.end_offsets import EndOffsets, unread, wait_for_archive
-from batch_layer.archive.positions import Archived
+from batch_layer.archive.end_offsets import EndOffsets, request_commit, unread, wait_for_archive
+from batch_layer.archive.positions import ARCHIVE_LOCK, Archived
 from batch_layer.days import day_of, days_of
 from batch_layer.ingest.messages import ingest
 from batch_layer.ingest.rule_changes import adopt_rules, archived_decisions
@@ -38,7 +38,7 @@ from upswell.storage.cassandra.store import Store
 from upswell.storage.cassandra.views import BATCH_STATE
 from upswell.storage.decisions import restore
 from upswell.storage.delta.catalog import DeltaCatalog
-from upswell.storage.locks import run_lock
+from upswell.storage.locks import named_lock, run_lock
 
 SPARK = {
     # There is nothing to plan: each job's tasks and shards are fixed beforehand.
@@ -208,12 +208,15 @@ class Run(RunContext):
         if not patient:
             with suppress(Unavailable):
                 kafka_ends, archived = EndOffsets.now(self.settings), Archived(self.catalog)
+                if named_lock(self.settings, ARCHIVE_LOCK).taken():
+                    return wait_for_archive(self.settings, kafka_ends, self.say), kafka_ends
                 if not kafka_ends.missing(archived):
                     return archived, kafka_ends
             return Archived(self.catalog), None
         kafka_ends, archived = EndOffsets.now(self.settings), Archived(self.catalog)
         if any(topic == self.settings.kafka_topic for topic, _ in kafka_ends.missing(archived)):
             self.say("Starting Spark.")
+            request_commit(self.catalog)
             self.engine.session()  # while the archive catches up
         return wait_for_archive(self.settings, kafka_ends, self.say), kafka_ends
 

@@ -3,6 +3,7 @@
 Stopping every partition at one moment means that of two copies the first received is ingested first.
 """
 
+import secrets
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,10 +17,12 @@ from upswell.core.errors import Unavailable
 from upswell.settings import Settings
 from upswell.storage import kafka
 from upswell.storage.delta.catalog import HIGHEST, DeltaCatalog
+from upswell.storage.files import read_file
 from upswell.storage.locks import named_lock
 
 # How long to wait without progress: for an archive to start, and for one that runs.
 START_SECONDS, STALL_SECONDS = 45, 600
+REQUEST = "archive.request"  # a file whose every change has the archive commit at once
 Offsets = dict[tuple[str, str], int]  # by (log, partition)
 
 
@@ -55,6 +58,17 @@ class EndOffsets:
         return missing
 
 
+def request_commit(catalog: DeltaCatalog) -> None:
+    system, root = catalog.filesystem()
+    with system.open_output_stream(f"{root}/{REQUEST}", compression=None) as stream:
+        stream.write(secrets.token_bytes(8))
+
+
+def last_request(catalog: DeltaCatalog) -> bytes | None:
+    system, root = catalog.filesystem()
+    return read_file(system, f"{root}/{REQUEST}")
+
+
 def wait_for_archive(settings: Settings, kafka_ends: EndOffsets, say: Callable[[str], None]) -> Archived:
     catalog, lock = DeltaCatalog(settings), named_lock(settings, ARCHIVE_LOCK)
     before, moved_at = None, time.monotonic()
@@ -67,6 +81,7 @@ def wait_for_archive(settings: Settings, kafka_ends: EndOffsets, say: Callable[[
             ):
                 return archived
             if before is None:
+                request_commit(catalog)
                 say(f"Waiting for the archive to read {sum(map(len, missing.values())):,} messages.")
             before, moved_at = missing, time.monotonic()
         idle = time.monotonic() - moved_at

@@ -7,7 +7,8 @@ import polars as pl
 
 from batch_layer.archive.positions import Archived
 from batch_layer.publish.baselines import publish_baselines
-from batch_layer.publish.recent_hours import HOURS, publish_recent
+from batch_layer.publish.live_error import live_error
+from batch_layer.publish.recent_hours import publish_recent
 from batch_layer.publish.versions import expire, versions
 from batch_layer.runtime.context import RunContext
 from batch_layer.runtime.job_state import JobState
@@ -15,22 +16,18 @@ from batch_layer.tables import OUTCOMES, RUNS, USES
 from upswell import clock
 from upswell.core.hashing import hash_texts
 from upswell.core.moderation.decisions import Decision, standing
-from upswell.core.scopes import GLOBAL
 from upswell.core.scoring.baselines import REFRESH
 from upswell.core.views import BatchInputs, BatchState
-from upswell.core.windows import HOUR, MINUTE, ONE_DAY, SECOND, floor
+from upswell.core.windows import MINUTE, SECOND, floor
 from upswell.storage.cassandra.baselines import BASELINE, drop_known_authors
 from upswell.storage.cassandra.store import Store
 from upswell.storage.cassandra.views import (
     BATCH_INPUTS,
     BATCH_STATE,
     HEARTBEAT,
-    LIVE_SERIES,
     RECENT_HOURS,
-    view_key,
 )
 
-COMPARED_TAGS = 100
 LIVE_WAIT_SECONDS = 10
 
 
@@ -98,23 +95,6 @@ def _inputs(run: RunContext) -> BatchInputs:
     ingested, rules = run.job_state.offsets.items(), run.job_state.rules()
     offsets = {int(partition): offset for (log, partition), offset in ingested if log == logs[-1]}
     return BatchInputs(offsets, np.array(rules.banned, np.uint64), rules.aliases, rules.alias_names)
-
-
-def live_error(store: Store, version: int) -> float | None:
-    """The mean relative error of the leading tags' live counts, over the hours that both layers hold."""
-    heartbeat, exact = store.get(HEARTBEAT), store.get(RECENT_HOURS, view_key(version, GLOBAL))
-    live = heartbeat and store.get(LIVE_SERIES, view_key(heartbeat.generation, GLOBAL))
-    if not live or not exact:
-        return None
-    first = (ONE_DAY.start(live.computed_at) - exact.start) // HOUR
-    shared = min(HOURS - first, live.hours.shape[1] - 1)
-    if first < 0 or shared <= 0:
-        return None
-    counts = exact.counts[:, first : first + shared].sum(axis=1)
-    leaders = [row for row in np.argsort(-counts, kind="stable")[:COMPARED_TAGS] if counts[row]]
-    seen = dict(zip(live.tags.tolist(), live.hours[:, :shared].sum(axis=1).tolist(), strict=True))
-    errors = [abs(seen.get(int(exact.tags[row]), 0) / counts[row] - 1) for row in leaders]
-    return float(np.mean(errors)) if errors else None
 
 
 def wait_until_live(store: Store) -> None:

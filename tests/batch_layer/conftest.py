@@ -8,7 +8,7 @@ def site(settings, spark, monkeypatch):
     from batch_layer.runtime import engine
     from tests.batch_layer.harness import Installation
 
-    monkeypatch.setattr(archive, "TRIGGER_SECONDS", 0.3)
+    monkeypatch.setattr(archive, "POLL_SECONDS", 0.05)
     monkeypatch.setattr(engine, "FEW_ROWS", 20)
     installation = Installation(settings, spark)
     installation.start_archive()

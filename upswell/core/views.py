@@ -78,6 +78,7 @@ class BatchState(msgspec.Struct):
     gaps: list[tuple[int, int]] = []  # stretches that the archive is missing
     taken_back: dict[int, int] = {}  # tag → time of its last post that a ban or delete mostly took back
     live_error: float | None = None  # mean relative error of the live counts against this run's
+    unlisted_uses: int = 0  # the most uses in the 49 hours of a scope that the cap left without RecentHours
     taken_back_posts: dict[int, int] = {}  # by tag, how many of the last day's posts were taken back
 
 

@@ -36,7 +36,7 @@ def test_a_lost_checkpoint_doubles_nothing_and_dropped_messages_are_a_gap(site, 
     with pytest.raises(UpswellError, match="Another `upswell stream` is archiving"):
         archive.start_archive(site.spark, site.settings)
     monkeypatch.undo()
-    monkeypatch.setattr(archive, "TRIGGER_SECONDS", 0.3)
+    monkeypatch.setattr(archive, "POLL_SECONDS", 0.05)
 
     site.stop_archive()
     shutil.rmtree(f"{site.settings.data}/checkpoints")
@@ -127,3 +127,16 @@ def test_offsets_that_a_crashed_broker_reuses_start_a_new_log(site):
     site.batch()
     assert Archived(catalog).log(topic_id) != log
     assert (site.state.messages["counted"], sum(offsets.values())) == (13, 10)
+
+
+def test_a_private_post_is_not_kept_and_an_idle_archive_commits_only_when_asked(site, monkeypatch):
+    polls, request = [], archive.last_request
+    monkeypatch.setattr(archive, "last_request", lambda catalog: polls.append(1) or request(catalog))
+    wait_for(lambda: len(polls) > 2)
+    site.send([post(0, now(), "secret", visibility="direct"), post(1, now(), "open", visibility="public")])
+    polls.clear()
+    wait_for(lambda: len(polls) > 2)
+    assert site.table("messages").is_empty()
+    site.batch()
+    kept = b" ".join(site.table("messages")["value"])
+    assert (archived_ids(site), b"secret" in kept, b"open" in kept) == ([0, 1], False, True)
