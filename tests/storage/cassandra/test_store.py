@@ -23,7 +23,7 @@ def store(make_secured):
 
 
 def execute(store, query, *values):
-    table = f"{store._settings.cassandra_keyspace}.{BLOBS.table}"
+    table = f"{store._settings.cassandra_keyspace}.{BLOBS.cql_table}"
     return list(store._session.execute(store._session.prepare(query.format(table)), values))
 
 
@@ -71,7 +71,9 @@ def test_replacing_or_deleting_a_value_frees_its_chunks(store):
 
 
 def test_chunks_expire_after_their_value(store):
-    store.put(KeyValueTable(BLOBS.table, BLOBS.name, bytes, keep_seconds=100), os.urandom(LARGE), "expiring")
+    store.put(
+        KeyValueTable(BLOBS.cql_table, BLOBS.name, bytes, keep_seconds=100), os.urandom(LARGE), "expiring"
+    )
     assert [100 < seconds <= 700 for _, seconds in chunks(store, "expiring")] == [True] * 3
 
 
