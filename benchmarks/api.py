@@ -137,7 +137,7 @@ def ingest(platform: Platform, seconds: int, setting: str, seed: int) -> Iterato
     settings, load = platform.settings, Load(posts=10 * BULK_POSTS, seed=seed, regions=REGIONS)
     values = load.messages(load.chunk(0, np.full(load.posts, now()))).to_list()
 
-    def held() -> int:
+    def end_offsets() -> int:
         return sum(high for _, high in watermarks(settings, settings.kafka_topic).values())
 
     for name, path, posts, connections in (("Single posts", "", 1, 64), ("Bulk", "/bulk", BULK_POSTS, 4)):
@@ -146,9 +146,9 @@ def ingest(platform: Platform, seconds: int, setting: str, seed: int) -> Iterato
             file = platform.home / f"body-{number}"
             file.write_bytes(b"\n".join(values[number * posts : (number + 1) * posts]))
             requests.append(f"POST /api/v1/events/hashtags{path} {file}")
-        before = held()
+        before = end_offsets()
         run = wrk(platform.url, requests, seconds, connections, platform.ingest_token)
-        if held() - before < (run.requests - run.errors) * posts:
+        if end_offsets() - before < (run.requests - run.errors) * posts:
             raise SystemExit("Kafka holds fewer messages than were acknowledged.")
         yield run.row(f"{name}, {setting}", *(("events", 2 * posts) if path else ("posts", 1)))
 

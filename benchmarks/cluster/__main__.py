@@ -10,7 +10,7 @@ import click
 
 from benchmarks.cluster.checks import Check, comparisons, losses, secrecy
 from benchmarks.cluster.deployment import Deployment
-from benchmarks.cluster.onlookers import Memory
+from benchmarks.cluster.monitors import Memory
 from benchmarks.cluster.results import results, seeded_posts
 from tests.support.platform import Platform
 from tests.support.servers import Processes
@@ -34,8 +34,8 @@ def cluster(posts: int, seed: int) -> None:
     memory.start()
     print("| Check | EndOffsets | Seen |\n|---|---|---|", flush=True)
     for check in _checks(folder, cache, posts, seed):
-        print(f"| {check.name} | {'yes' if check.held else 'NO'} | {check.seen} |", flush=True)
-        passed = passed and check.held
+        print(f"| {check.name} | {'yes' if check.passed else 'NO'} | {check.seen} |", flush=True)
+        passed = passed and check.passed
     click.echo(f"The cluster's processes took {memory.peak / 1e9:.1f} GB at most.", err=True)
     if not passed:
         sys.exit(1)

@@ -1,4 +1,4 @@
-"""Each check gives rows of the table: what was checked, whether it held, and what was seen."""
+"""The cluster's checks. Each gives rows of a table: what was checked, whether it passed, what was seen."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ import httpx
 from benchmarks.cluster.bucket import CREDENTIALS
 from benchmarks.cluster.deployment import Deployment
 from benchmarks.cluster.faults import frozen, killed, restarted
-from benchmarks.cluster.onlookers import Reader
+from benchmarks.cluster.monitors import Reader
 from benchmarks.cluster.results import (
     PATIENCE,
     SCOPES,
@@ -42,7 +42,7 @@ POSTS_A_SECOND = 40
 
 class Check(NamedTuple):
     name: str
-    held: bool
+    passed: bool
     seen: str
 
 

@@ -1,4 +1,4 @@
-"""The whole cluster, behind the same handle as a one-machine installation."""
+"""The whole cluster, with the same `Platform` interface as a one-machine installation."""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Ways to lose a process. It is back by the end of the block."""
+"""Fault injection: kill, pause or restart a process. It runs again by the end of the `with` block."""
 
 import signal
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Seeded posts, what an installation makes of them, and what it should."""
+"""Differential testing: seeded posts, an installation's results for them, and the oracle's."""
 
 import random
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""Small made-up histories of posts, and the boards that `upswell top` makes of them."""
+"""Small made-up histories of posts, and the rankers that `upswell top` makes of them."""
 
 import itertools
 

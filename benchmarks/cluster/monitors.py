@@ -1,4 +1,4 @@
-"""Threads that watch the cluster while it works."""
+"""Background monitors of the cluster: failed reads, and peak memory."""
 
 import random
 import threading
