@@ -11,7 +11,7 @@ MODULE = '<ivy-module version="2.0"><info organisation="example" module="tool" r
 
 
 @pytest.mark.servers
-def test_a_failed_download_leaves_nothing_and_several_callers_share_the_next(tmp_path, monkeypatch):
+def test_a_failed_download_leaves_nothing_and_several_callers_share_the_next(tmp_path, monkeypatch, capsys):
     published = tmp_path / "ivy" / "local" / "example" / "tool" / "1"
     for part in ("ivys", "jars"):
         (published / part).mkdir(parents=True)
@@ -27,6 +27,7 @@ def test_a_failed_download_leaves_nothing_and_several_callers_share_the_next(tmp
     with ThreadPoolExecutor() as pool:
         found = list(pool.map(bundle.jars, [cache] * 3))
     assert [[Path(jar).read_bytes() for jar in jars] for jars in found] == [[b"classes"]] * 3
+    assert capsys.readouterr().err.count("Downloaded Tool") == 1
 
 
 def test_the_s3_jars_are_only_for_data_on_s3():

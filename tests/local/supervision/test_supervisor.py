@@ -78,6 +78,15 @@ def test_stop_ends_a_paused_process_that_ignores_it(tmp_path):
     assert has_ended(child)
 
 
+def test_a_paused_process_gets_to_end_by_itself(tmp_path):
+    process = spawn(Service("paused", ["sh", "-c", "trap 'exit 7' TERM; sleep 300 & wait"]), tmp_path)
+    child_of(process.pid)
+    process.send_signal(signal.SIGSTOP)
+    wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED, 30, every=0.01)
+    stop([process.pid])
+    assert process.wait(30) == 7
+
+
 def test_down_ends_orphans_and_spares_a_stranger_with_a_recorded_pid(tmp_path):
     orphan = spawn(Service("api", WITH_CHILD), tmp_path)
     child_of(orphan.pid)
