@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,9 @@ from upswell.jvm.java import QUICK_COMPILER
 from upswell.settings import Settings
 
 NEED_SERVERS = {"servers", "spark", "platform", "make_secured"}
+SHARED = "platform", "make_secured", "api"  # fixtures that only one worker should start
+SLOWEST = "platform", "own_servers", "make_secured", "spark", "api", "servers"  # fixtures and marks
+GROUP, PLATFORM = pytest.StashKey(), pytest.StashKey()
 
 # A developer's own settings must not steer the tests to their installation.
 for variable in {f"UPSWELL_{name.upper()}" for name in Settings.model_fields} - {"UPSWELL_CACHE"}:
@@ -18,25 +22,53 @@ for variable in {f"UPSWELL_{name.upper()}" for name in Settings.model_fields} - 
 os.environ.setdefault("SPARK_SUBMIT_OPTS", QUICK_COMPILER)
 
 
+def pytest_xdist_auto_num_workers(config):
+    """The whole suite gets two workers, so that one computes while the other waits. Chosen files get none."""
+    return 0 if config.args_source is pytest.Config.ArgsSource.ARGS else 2
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    """A worker takes a file at a time, or all files that share one of `SHARED`. The slowest start first."""
+    needs = defaultdict(set)
     for item in items:
         if NEED_SERVERS & set(item.fixturenames):
             item.add_marker(pytest.mark.servers)
-    # The platform keeps a core busy once it runs, so its files go last; the first needs it empty.
-    last = {item.path for item in items if "platform" in item.fixturenames}
-    items.sort(key=lambda item: (item.path in last) * (1 if item.path.name == "test_end_to_end.py" else 2))
+        needs[item.path] |= {*item.fixturenames, *(mark.name for mark in item.iter_markers())}
+    for item in items:
+        file = item.path.relative_to(config.rootpath).as_posix()
+        item.stash[GROUP] = next((name for name in SHARED if name in needs[item.path]), file)
+        item.add_marker(pytest.mark.xdist_group(item.stash[GROUP]))
+
+    def place(item):
+        speed = next((rank for rank, name in enumerate(SLOWEST) if name in needs[item.path]), len(SLOWEST))
+        # The platform must be empty for `first_run`, and the drill leaves a gap in it.
+        return speed, item.path.name == "test_drill.py", "first_run" not in needs[item.path]
+
+    items.sort(key=place)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item, nextitem):
+    """The platform uses CPU for as long as it runs, so it stops after its last test."""
+    try:
+        return (yield)
+    finally:
+        if nextitem and nextitem.stash[GROUP] != "platform" and PLATFORM in item.config.stash:
+            item.config.stash[PLATFORM].run("down")
+            del item.config.stash[PLATFORM]
 
 
 @pytest.fixture(scope="session")
-def servers(tmp_path_factory):
+def servers(tmp_path_factory, worker_id):
     """`.kafka` and `.cassandra` addresses: UPSWELL_TEST_KAFKA and UPSWELL_TEST_CASSANDRA, or new servers."""
-    from tests.support.servers import given_servers, started_servers
+    from tests.support.servers import given_servers, shared_servers
 
     if given := given_servers():
         yield given
     else:
-        with started_servers(tmp_path_factory.mktemp("servers"), Settings().cache) as started:
+        own = tmp_path_factory.getbasetemp()
+        with shared_servers(own if worker_id == "master" else own.parent, Settings().cache) as started:
             yield started
 
 
@@ -86,13 +118,14 @@ def corpus():
 
 
 @pytest.fixture(scope="session")
-def platform(make_settings):
+def platform(make_settings, pytestconfig):
     """A real `upswell up --detach`, on the shared Kafka and Cassandra."""
     from tests.support.platform import Platform
 
     settings = make_settings()
     names = "kafka_servers", "kafka_topic", "cassandra_hosts", "cassandra_keyspace"
     running = Platform(settings.home, **{name: getattr(settings, name) for name in names})
+    pytestconfig.stash[PLATFORM] = running
     try:
         running.run("up", "--detach")
         yield running

@@ -1,4 +1,4 @@
-"""Breaks an installation of its own under load, and checks that every acknowledged post counts once."""
+"""Fault injection into an installation of its own, under load. Every acknowledged post must count once."""
 
 import random
 import shutil

@@ -1,4 +1,4 @@
-"""What must hold after a fault. Each check raises AssertionError or TimeoutError where it does not."""
+"""The invariants that the drill checks after a fault. Each raises AssertionError or TimeoutError."""
 
 import json
 import time
@@ -19,9 +19,12 @@ from upswell.local.home import read_record
 
 
 def await_running(scene: Scene, *names: str) -> None:
+    """A server that is not the launcher's own is taken to be running."""
+
     def services_running() -> bool:
         states, alive = read_record(scene.platform.home).services, scene.children()
-        return all(name in alive and states[name].state == "running" for name in names)
+        own = [name for name in names if name in states or not states]
+        return all(name in alive and states[name].state == "running" for name in own)
 
     wait_for(services_running, PATIENCE)
 
@@ -35,7 +38,7 @@ def await_fresh(scene: Scene, name: str) -> None:
 
 def check_live(scene: Scene, window: str) -> None:
     """The bounds hold the true counts, and no list so far has shown what is blocked or banned."""
-    with scene.traffic.held():
+    with scene.traffic.paused():
         began = now()
 
         def has_read_all(status: dict) -> bool:
@@ -66,15 +69,22 @@ def check_archive(scene: Scene) -> None:
     assert not lost, f"{len(lost)} acknowledged posts are not in the archive"
 
 
-def check_batch(scene: Scene) -> str:
-    posts, fates = scene.traffic.acknowledged, scene.platform.status()["batch"]["messages"]
+def check_outcomes(scene: Scene) -> str:
+    """For a platform that has had no posts but the drill's."""
+    posts, outcomes = scene.traffic.acknowledged, scene.platform.status()["batch"]["messages"]
     banned = sum(post.get("userId") == BANNED for post in posts)
     wanted = len(posts) - banned, banned
-    assert (fates["counted"], fates["taken_back"]) == wanted, f"batch has {fates}, and should count {wanted}"
-    for day in {post["timestamp"] // DAY * DAY for post in posts}:
+    assert (outcomes["counted"], outcomes["taken_back"]) == wanted, (
+        f"batch has {outcomes}, and should count {wanted}"
+    )
+    return f"{len(posts):,} posts, {banned:,} of them banned; {outcomes['repeat']:,} repeats left out"
+
+
+def check_reports(scene: Scene) -> None:
+    in_region = [post for post in scene.traffic.acknowledged if post["region"] == REGION]
+    for day in {post["timestamp"] // DAY * DAY for post in in_region}:
         report = scene.platform.get(_report_path(day), region=REGION, k=100)
         _compare(report["top"], _exact(scene, day, day + DAY), _equal)
-    return f"{len(posts):,} posts, {banned:,} of them banned; {fates['repeat']:,} repeats left out"
 
 
 def check_no_loss_reported(scene: Scene) -> None:

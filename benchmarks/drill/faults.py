@@ -1,4 +1,4 @@
-"""What the drill does to the installation that it started. Each fault ends when its cause is gone."""
+"""The injected faults: kills, pauses, lost data and a full disk. Each returns once its cause is gone."""
 
 import os
 import random
@@ -71,7 +71,7 @@ def kill_launcher(scene: Scene) -> None:
 
 
 def kill_stream(scene: Scene) -> None:
-    """After Spark has planned a micro-batch, and before the round that counts it is committed."""
+    """After Spark has planned a micro-batch, and before its state is committed."""
     stream, checkpoint = scene.process("stream"), Checkpoint(scene.platform.settings)
     generation = checkpoint.current() or ""
 
@@ -93,7 +93,7 @@ def kill_stream(scene: Scene) -> None:
 
 
 def kill_batch(scene: Scene) -> None:
-    """After the run has written what it took in, and before it has published that."""
+    """After the run has written what it ingested, and before it has published that."""
     catalog, commits = DeltaCatalog(scene.platform.settings), scene.chance.randint(1, 3)
 
     def killed(store: Store) -> bool:
@@ -123,7 +123,7 @@ def pause(name: str, scene: Scene) -> None:
 
 
 def wipe(name: str, folder: str, scene: Scene) -> None:
-    """The launcher is held, so that the service comes back only when its data is gone."""
+    """The launcher is paused, so that the service comes back only when its data is gone."""
     with paused([scene.process("launcher")]):
         os.killpg(scene.process(name).pid, signal.SIGKILL)
         time.sleep(2)

@@ -1,4 +1,4 @@
-"""A steady load over HTTP, with a record of every post that was acknowledged."""
+"""A load generator with at-least-once delivery. It records every post that the API acknowledged."""
 
 import random
 import threading
@@ -22,7 +22,7 @@ PATIENCE = 600
 class Traffic(threading.Thread):
     """Like a real client, it sends again what wasn't acknowledged. It also reads the list as it goes."""
 
-    def __init__(self, platform: Platform, seed: int, rate: int) -> None:
+    def __init__(self, platform: Platform, seed: int, rate: int, old_share: float = OLD_SHARE) -> None:
         super().__init__(daemon=True)
         self.acknowledged: list[dict] = []
         self.refusals = 0
@@ -30,7 +30,7 @@ class Traffic(threading.Thread):
         self.leaks: list[str] = []  # moderated tags that a list has shown
         self.old_day = (now() // DAY - 3) * DAY  # some posts are dated then, for the daily report
         self._platform, self._random, self._rate = platform, random.Random(seed), rate
-        self._abandoned = False
+        self._old_share, self._abandoned = old_share, False
         self._ending, self._turn = threading.Event(), threading.Lock()
 
     def run(self) -> None:
@@ -52,7 +52,7 @@ class Traffic(threading.Thread):
         self._ending.set()
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def paused(self) -> Iterator[None]:
         """Meanwhile, every post that was sent has been acknowledged."""
         with self._turn:
             yield
@@ -88,6 +88,6 @@ class Traffic(threading.Thread):
             "postId": f"{chance.getrandbits(96):x}",
             "userId": BANNED if banned else f"author{chance.randrange(300)}",
             "hashtags": tags + [BANNED_TAG] * banned,
-            "timestamp": self.old_day + chance.randrange(DAY) if chance.random() < OLD_SHARE else now(),
+            "timestamp": self.old_day + chance.randrange(DAY) if chance.random() < self._old_share else now(),
             "region": REGION,
         }

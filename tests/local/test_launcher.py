@@ -4,15 +4,19 @@ import os
 import signal
 import subprocess
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
+import httpx
 import psutil
 import pytest
 
+from benchmarks.drill.faults import Scene, wipe_cassandra
 from tests.support import wait_for
 from tests.support.platform import Platform
+from tests.support.topics import read_topic
 from upswell.local.services.ports import Ports
 
-pytestmark = pytest.mark.servers
+pytestmark = [pytest.mark.servers, pytest.mark.own_servers]
 POSTS = [{"postId": f"kept-{number}", "hashtags": ["Kept"], "region": "zz"} for number in range(50)]
 
 
@@ -87,7 +91,25 @@ def test_a_killed_kafka_comes_back_with_what_it_acknowledged(demo):
         ),
         300,
     )
+    assert sum(b'"kept-' in value for value in read_topic(demo.settings)) == len(POSTS)
     wait_for(lambda: kept(demo) == len(POSTS), 300)
+
+
+def test_a_wiped_cassandra_is_filled_again_unasked(demo):
+    assert demo.send(POSTS)["accepted"] == len(POSTS)
+    path = f"/api/v1/reports/daily/{datetime.now(UTC).date() - timedelta(3)}"
+    report = demo.get(path)["top"]
+    wiped_at = datetime.now(UTC)
+    wipe_cassandra(Scene(demo, traffic=None, chance=None))
+
+    def is_back():
+        with suppress(httpx.HTTPError):
+            batch = demo.get("/api/v1/status")["batch"]
+            return batch and datetime.fromisoformat(batch["finishedAt"]) > wiped_at and kept(demo)
+
+    assert wait_for(is_back, 600, every=0.5) == len(POSTS)
+    assert report and demo.get(path)["top"] == report
+    assert demo.status()["services"]["cassandra"]["restarts"] == 1
 
 
 def test_up_takes_over_from_a_killed_launcher_and_ctrl_c_leaves_nothing(demo):

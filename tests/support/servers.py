@@ -1,11 +1,13 @@
 """The Kafka and Cassandra that the tests share."""
 
+import json
 import os
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass
 
 import psutil
 from confluent_kafka.admin import AdminClient
+from filelock import FileLock
 
 from tests.support import wait_for
 from upswell.jvm.jars import CASSANDRA, CONNECTORS, KAFKA, fetch
@@ -83,6 +85,29 @@ def started_servers(home, cache):
     with Processes(home) as processes:
         processes.start(*services)
         yield Servers(f"{LOOPBACK}:{kafka}", f"{LOOPBACK}:{cassandra}")
+
+
+@contextmanager
+def shared_servers(folder, cache):
+    """For the workers of one run. The first to ask starts them, and stops them when all have finished."""
+    gate, addresses = FileLock(folder / "servers.lock"), folder / "servers.json"
+    with ExitStack() as stack:
+        with gate:
+            if not addresses.exists():
+                servers = stack.enter_context(started_servers(folder / f"servers-{os.getpid()}", cache))
+                addresses.write_text(json.dumps(asdict(servers)))
+                stack.callback(_await_users, gate, addresses)
+            stack.enter_context(FileLock(folder / f"user-{os.getpid()}.lock"))
+            servers = Servers(**json.loads(addresses.read_text()))
+        yield servers
+
+
+def _await_users(gate, addresses):
+    with gate:
+        addresses.unlink()  # a latecomer starts its own
+    for user in addresses.parent.glob("user-*.lock"):
+        with FileLock(user):
+            pass
 
 
 def remove_data(made):

@@ -18,7 +18,7 @@ from tests.upgrade.scene import (
     true_list,
 )
 
-pytestmark = pytest.mark.servers
+pytestmark = [pytest.mark.servers, pytest.mark.own_servers]
 STAGES = "old", "api_only", "opened", "continued", "corrected"
 # As the docs of 0.2.0 give them.
 COLUMNS = {
