@@ -1,6 +1,6 @@
 """How well `sort=trending` finds news, against raw count, `zscore`, `velocity` and Mastodon's formula.
 
-    python -m benchmarks.quality [bursts] [simulated] [congress] [--corpus FOLDER] [--seeds 1,2] [--days 7]
+    python -m benchmarks.quality [bursts] [simulated] [attacks] [congress] [--corpus FOLDER] [--seeds 1,2]
 
 `bursts` and `congress` need the public data, in --corpus or UPSWELL_CORPUS. docs/trends.md gives the method.
 """
@@ -10,9 +10,9 @@ from pathlib import Path
 
 import click
 
-from benchmarks.trends import bursts, congress, simulated
+from benchmarks.trends import attacks, bursts, congress, simulated
 
-PARTS = ("bursts", "simulated", "congress")
+PARTS = ("bursts", "simulated", "attacks", "congress")
 
 
 @click.command(help=__doc__)
@@ -24,8 +24,10 @@ PARTS = ("bursts", "simulated", "congress")
 @click.option("--days", default=7, help="Simulated days that are scored, after three weeks of history.")
 def main(parts: tuple[str, ...], corpus: Path | None, seeds: str, days: int) -> None:
     for part in parts or PARTS:
-        if part == "simulated":
-            rows = simulated.table([int(seed) for seed in seeds.split(",")], days)
+        if part in ("simulated", "attacks"):
+            rows = (simulated if part == "simulated" else attacks).table(
+                [int(seed) for seed in seeds.split(",")], days
+            )
         elif corpus is None:
             raise click.UsageError(f"{part} needs --corpus or UPSWELL_CORPUS.")
         else:

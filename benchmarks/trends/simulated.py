@@ -39,7 +39,7 @@ def table(seeds: Sequence[int], days: int) -> list[list[str]]:
         for region in sorted({"global"} | {story.region for story in stories}):
             scorers = Scorers(batches, region_key(region))
             local = [story for story in stories if story.region == region]
-            _find_stories(scorers, _due(scorers.replay.uses, local), tally)
+            _find_stories(scorers, due(scorers.replay.uses, local), tally)
             if region == "global":
                 _count_places(scorers, plants, range(start, end, 15 * MINUTE), tally)
 
@@ -54,11 +54,11 @@ def table(seeds: Sequence[int], days: int) -> list[list[str]]:
     return rows
 
 
-def _due(uses: pl.DataFrame, stories: list[Plant]) -> list[tuple[int, int]]:
+def due(uses: pl.DataFrame, stories: list[Plant]) -> list[tuple[int, int]]:
     """Each story's tag, and when it first had 5× its usual rate and the minimum of authors in 5 minutes."""
     tags = hashes([story.tag for story in stories])
     uses = uses.filter(pl.col("tag").is_in(pl.Series(tags, dtype=pl.UInt64).implode()))
-    due = []
+    found = []
     for story, tag in zip(stories, tags, strict=True):
         own = uses.filter(pl.col("tag") == pl.lit(tag, pl.UInt64))
         times, authors = own["time"].to_numpy(), own["author"].to_numpy()
@@ -66,18 +66,18 @@ def _due(uses: pl.DataFrame, stories: list[Plant]) -> list[tuple[int, int]]:
         for now in [risen, *times[(times > risen) & (times < story.end)].tolist()]:
             recent = authors[(times > now - FIVE_MINUTES.length) & (times <= now)]
             if len(np.unique(recent)) >= Policy.min_authors:
-                due.append((tag, now))
+                found.append((tag, now))
                 break
-    return due
+    return found
 
 
-def _find_stories(scorers: Scorers, due: list[tuple[int, int]], tally: Counter) -> None:
-    tally["stories"] += len(due)
-    moments = sorted({time + wait for _, time in due for wait in DEADLINE})
-    for window in WINDOWS if due else ():
+def _find_stories(scorers: Scorers, stories: list[tuple[int, int]], tally: Counter) -> None:
+    tally["stories"] += len(stories)
+    moments = sorted({time + wait for _, time in stories for wait in DEADLINE})
+    for window in WINDOWS if stories else ():
         for scorer, shown in scorers.lists(window, moments).items():
             lists = dict(zip(moments, shown, strict=True))
-            found = (any(tag in lists[time + wait] for wait in DEADLINE) for tag, time in due)
+            found = (any(tag in lists[time + wait] for wait in DEADLINE) for tag, time in stories)
             tally[scorer, window, "found"] += sum(found)
 
 

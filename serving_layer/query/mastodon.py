@@ -26,8 +26,7 @@ def mastodon_tags(
     names: dict[int, str] = {}
     for one in (hour, day):
         for row in one.ranker.leaders("trending", MOST_K):
-            if (tag := int(one.candidates.tags[row])) not in hour.ranker.hidden:
-                names.setdefault(tag, one.candidates.names[row])
+            names.setdefault(int(one.candidates.tags[row]), one.candidates.names[row])
     tags = list(names)[page]
     if not tags:
         return []

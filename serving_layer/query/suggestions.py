@@ -1,6 +1,8 @@
-"""Completes a prefix from a scope's current tags and searches."""
+"""Completes a prefix from a scope's current tags and searches. Each needs `min_authors` people."""
 
 from itertools import islice
+
+import numpy as np
 
 from serving_layer.cache.poller import Published
 from serving_layer.cache.views import Views
@@ -31,15 +33,15 @@ def _choices(
     for kind in ("post", "search"):
         lists = [merged_list(views, where.scope(kind), window, published) for window in WINDOWS.values()]
         stale |= any(one.stale for one in lists)
-        hidden = set().union(*(one.ranker.hidden for one in lists))
-        # What one person searched for is not offered to others, nor a tag too small to be reviewed.
-        fewest = settings.min_authors if kind == "search" or settings.review_all else 1
         best: dict[int, Suggestion] = {}
-        for found in (one.candidates for one in lists):
-            for tag, name, authors in zip(
-                found.tags.tolist(), found.names, found.authors.tolist(), strict=True
-            ):
-                if tag not in hidden and authors >= (best[tag].authors if tag in best else fewest):
-                    best[tag] = Suggestion(name, "search" if kind == "search" else "hashtag", authors)
+        # Each window speaks for itself, or a flood in the shortest could hide a story of the others.
+        for one in lists:
+            found, hidden = one.candidates, one.ranker.hidden
+            for row in np.flatnonzero(one.ranker.crowds.voters >= settings.min_authors).tolist():
+                tag, authors = int(found.tags[row]), int(found.authors[row])
+                if tag not in hidden and (tag not in best or authors >= best[tag].authors):
+                    best[tag] = Suggestion(
+                        found.names[row], "search" if kind == "search" else "hashtag", authors
+                    )
         choices += [(tag_key(choice.text), choice) for choice in best.values()]
     return stale, sorted(choices, key=lambda pair: (-pair[1].authors, pair[0], pair[1].kind))

@@ -73,6 +73,14 @@ def _number(low: float, high: float) -> Callable[[str], float]:
 @click.option(
     "--bots", type=_number(0, 1_000), default=24, metavar="N", show_default=True, help="Bot campaigns a day."
 )
+@click.option(
+    "--attacks",
+    type=_number(0, 1_000),
+    default=0,
+    metavar="N",
+    show_default=True,
+    help="Attacks a day by a few accounts: to push their tags, or to suppress a story.",
+)
 @click.option("--planted", type=Path, metavar="FILE", help="Write what was planted here, as JSON Lines.")
 def simulate(
     output: str | None,
@@ -86,6 +94,7 @@ def simulate(
     rate: float,
     stories: float,
     bots: float,
+    attacks: float,
     planted: Path | None,
 ) -> None:
     """Makes seeded synthetic traffic, for a file or for Kafka.
@@ -121,7 +130,7 @@ def simulate(
         raise click.UsageError("--to is in the future, and Kafka's posts count no later than they arrive.")
     last = None if live and length is None else until + (length or 0)
 
-    simulation, count = Simulation(seed, rate, stories, bots), 0
+    simulation, count = Simulation(seed, rate, stories, bots, attacks), 0
     try:
         with ExitStack() as stack:
             truth = stack.enter_context(planted.open("w", encoding="utf-8")) if planted else None

@@ -22,7 +22,7 @@ _STORIES, _CAMPAIGNS, _SURGES = 1, 2, 3
 
 @dataclass(frozen=True)
 class Plant:
-    kind: Literal["story", "bots", "evergreen", "weekly", "daily", "surge"]
+    kind: Literal["story", "bots", "attack", "evergreen", "weekly", "daily", "surge"]
     tag: str
     """Empty for a surge, in which all everyday traffic triples."""
     region: str = "global"
@@ -35,7 +35,7 @@ class Plant:
     usual_per_minute: float = 0
     """The tag's posts in its region without the story."""
     style: str = ""
-    """What gives bots away."""
+    """What gives bots away, or how an attack works."""
 
     def reaches(self, times_usual: float) -> int:
         """When a story's tag is first used at this multiple of its usual rate."""
@@ -79,12 +79,12 @@ def stories(seed: int, rate: float, per_day: float, start: int, end: int) -> Ite
         ends = begins + rise + int(HALF_LIVES * random.uniform(8, 30) * MINUTE)
         return Plant("story", tag, region, begins, ends, rise, round(peak, 4), round(usual, 4))
 
-    return _scheduled(story, [seed, _STORIES], per_day, start, end)
+    return scheduled(story, [seed, _STORIES], per_day, start, end)
 
 
 def campaigns(seed: int, rate: float, per_day: float, start: int, end: int) -> Iterator[Plant]:
     def campaign(slot: int, begins: int, random: np.random.Generator) -> Plant:
-        tags = _campaign_tags(seed)
+        tags = campaign_tags(seed)
         region = REGIONS[random.choice(len(REGIONS), p=world.SHARES)]["name"]
         ends = begins + int(random.uniform(95, 110) * MINUTE)
         peak = round(random.uniform(4, 7) * rate, 4)
@@ -92,14 +92,14 @@ def campaigns(seed: int, rate: float, per_day: float, start: int, end: int) -> I
             "bots", tags[slot % len(tags)], region, begins, ends, 0, peak, 0, STYLES[slot % len(STYLES)]
         )
 
-    return _scheduled(campaign, [seed, _CAMPAIGNS], per_day, start, end)
+    return scheduled(campaign, [seed, _CAMPAIGNS], per_day, start, end)
 
 
 def surges(seed: int, start: int, end: int) -> Iterator[Plant]:
     def surge(slot: int, begins: int, random: np.random.Generator) -> Plant:
         return Plant("surge", "", start=begins, end=begins + HOUR)
 
-    return _scheduled(surge, [seed, _SURGES], SURGES_PER_DAY, start, end)
+    return scheduled(surge, [seed, _SURGES], SURGES_PER_DAY, start, end)
 
 
 def shows(rate: float, start: int, end: int) -> Iterator[Plant]:
@@ -111,7 +111,7 @@ def shows(rate: float, start: int, end: int) -> Iterator[Plant]:
                 yield Plant("weekly", show["tag"], show["region"], begins, begins + 2 * HOUR, 0, 10 * rate)
 
 
-def _scheduled(
+def scheduled(
     make: Callable[[int, int, np.random.Generator], Plant],
     seed: list[int],
     per_day: float,
@@ -146,7 +146,7 @@ def _subjects(seed: int) -> list[tuple[str, str, int | None]]:
 
 
 @cache
-def _campaign_tags(seed: int) -> list[str]:
+def campaign_tags(seed: int) -> list[str]:
     return np.random.default_rng([seed, _CAMPAIGNS]).permutation(_pairs("lures", "prizes")).tolist()
 
 

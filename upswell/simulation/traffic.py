@@ -1,7 +1,7 @@
 """Seeded traffic. It is a function of the clock, so stretches that are asked for apart join up exactly."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
@@ -9,7 +9,7 @@ import polars as pl
 
 from upswell.core.hashing import hash_text
 from upswell.core.windows import DAY, HOUR, MINUTE, SECOND, floor
-from upswell.simulation import accounts, plants, world
+from upswell.simulation import accounts, attacks, plants, world
 from upswell.simulation.plants import Plant
 
 # The shares of messages that are of each sort.
@@ -27,9 +27,12 @@ class Simulation:
     """Everyday posts a second, on average. Stories and bots add about half as many again."""
     stories_per_day: float = 144
     campaigns_per_day: float = 24
+    attacks_per_day: float = field(default=0, repr=False)  # post ids come from the repr
+    """Attacks are laid over the other traffic, which is the same with and without them."""
 
     def planted(self, start: int, end: int) -> list[Plant]:
-        return [*plants.regulars(), *plants.surges(self.seed, start, end), *self._bursts(start, end)]
+        pushed = [plant for attack in self._attacks(start, end) for plant in attack.plants()]
+        return [*plants.regulars(), *plants.surges(self.seed, start, end), *self._bursts(start, end), *pushed]
 
     def posts(self, start: int, end: int) -> Iterator[pl.DataFrame]:
         """The messages with start <= `sent` < end, in that order, in chunks that are never empty.
@@ -43,6 +46,9 @@ class Simulation:
             low, high = block["sent"].search_sorted(pl.Series([start, end]), side="left")
             if low < high:
                 yield block[low:high]
+
+    def _attacks(self, start: int, end: int) -> Iterator[attacks.Attack]:
+        return attacks.attacks(self.seed, self.rate, self.attacks_per_day, self.stories_per_day, start, end)
 
     def _bursts(self, start: int, end: int) -> list[Plant]:
         return [
@@ -80,7 +86,8 @@ def _block(simulation: Simulation, start: int, end: int) -> pl.DataFrame:
     posts = _as_events(random, pl.concat([everyday, *bursts], rechunk=True), f"{simulation}{start}")
     again = posts.filter(random.random(len(posts)) < REPEATED)
     resent = np.minimum(again["sent"].to_numpy() + random.integers(SLOWEST_REPEAT, size=len(again)), end - 1)
-    return pl.concat([posts, again.with_columns(sent=resent)]).sort("sent", maintain_order=True)
+    hostile = [attack.messages(start, end).cast(posts.schema) for attack in simulation._attacks(start, end)]
+    return pl.concat([posts, again.with_columns(sent=resent), *hostile]).sort("sent", maintain_order=True)
 
 
 def _arrivals(random: np.random.Generator, per_millisecond: float, start: int, end: int) -> np.ndarray:

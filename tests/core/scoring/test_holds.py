@@ -45,7 +45,15 @@ def test_a_hold_hides_a_tag_from_trends_but_not_from_counts():
     scene = ranker(FARM, PEOPLE)
     assert [sort for sort in SORTS if "a" in names(scene, sort)] == ["count", "authors"]
     assert scene.hidden == {tag_hash("a")}
-    assert explain(scene, tag_hash("a")) == explain(scene, tag_hash("unused"))
+
+
+def test_a_held_tags_page_has_its_counts_and_no_reason():
+    scene = ranker(FARM, PEOPLE)
+    told = explain(scene, tag_hash("a"))
+    assert (told.listed, told.count, told.authors, told.score) == (False, 40, 40, None)
+    assert told.reason == "Not trending: 40 authors used it, but it is not in the list at present."
+    assert explain(decided(scene, ("reject", "a")), tag_hash("a")) == told
+    assert explain(decided(scene, ("block", "a")), tag_hash("a")) == explain(scene, tag_hash("unused"))
 
 
 def test_one_client_is_held_only_where_that_is_unusual():

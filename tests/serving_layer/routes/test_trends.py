@@ -173,7 +173,7 @@ def test_suggestions_complete_tags_and_common_searches(api, publish):
             "search:region:typing": {"fussball heute": 40, "fuss about my neighbour": 1},
         }
     )
-    assert suggested(api, "FUS", region="typing") == ["fussball heute", "Fußball", "Fusion"]
+    assert suggested(api, "FUS", region="typing") == ["fussball heute", "Fußball"]
     assert suggested(api, "#fuß", region="typing") == ["Fußball"]
     assert suggested(api, "", region="typing", k=1) == ["Tea"]
 

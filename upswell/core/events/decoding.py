@@ -150,6 +150,10 @@ def _decode(texts: pl.Series, faults: Faults) -> dict[str, pa.Array]:
         rows = pl.Series(columns["postId"].is_null()).arg_true()
         others = pl.Series(decoded.is_null()).gather(rows) | ~texts.gather(rows).str.contains(r"^\s*\{")
         faults.add(rows.filter(others).to_numpy(), NOT_AN_OBJECT)
+        # The connector of a source topic sends these in place of records that it can't read.
+        letters = rows.filter(texts.gather(rows).str.starts_with('{"deadLetter":"').fill_null(False))
+        reasons = texts.gather(letters).str.json_path_match("$.deadLetter").str.head(300)
+        faults.add(letters.to_numpy(), reasons.fill_null(NOT_AN_OBJECT))
     return columns
 
 

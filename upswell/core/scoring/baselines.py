@@ -13,6 +13,7 @@ import polars as pl
 from upswell.core.scoring import history as past
 from upswell.core.scoring.curves import WEEK, daily_profiles, weekly_curves, whole_days
 from upswell.core.scoring.history import DAYS, HISTORY, HOURS, History, lower_median
+from upswell.core.scoring.signals import label
 from upswell.core.windows import DAY, HOUR, ONE_DAY, WINDOWS, Window
 
 FLOOR = 5  # uses in `HISTORY`
@@ -20,6 +21,7 @@ FLOOR = 5  # uses in `HISTORY`
 MAX_TAGS = 10_000
 MAX_CURVES = 2_000
 REFRESH = 6 * HOUR  # a baseline's cutoff is a multiple of this
+RARE_CLIENT = 0.01
 _SMALLEST = 100  # of `MAX_TAGS`, that an absent tag is taken to be like
 
 COLUMN = {name: column for column, name in enumerate(WINDOWS)}
@@ -45,6 +47,10 @@ class Baseline(msgspec.Struct):
     swing: np.ndarray  # authors above the curve at the peak of one of the tag's busy days
     mean: np.ndarray  # of the count, over the seven days before the window
     spread: np.ndarray
+    clients: dict[int, float] = {}  # the share of each that has `RARE_CLIENT` or more, by `signals.label`
+
+    def client_share(self, label: int) -> float:
+        return self.clients.get(label, RARE_CLIENT) if self.clients and label else self.top_client
 
     def covers(self, window: Window) -> bool:
         """Whether there is a day of history before the window."""
@@ -135,6 +141,7 @@ def make_baseline(
         swing=with_absent(swing, 0),
         mean=with_absent(mean, 0),
         spread=with_absent(spread, 0),
+        clients=_client_shares(history.sources),
     )
 
 
@@ -208,6 +215,16 @@ def _pack_curves(curves: np.ndarray, leading: np.ndarray, rhythm: np.ndarray) ->
     curve, peak = np.zeros(len(curves), np.uint16), curves.sum(1) * rhythm.max() / rhythm.sum()
     curve[own], peak[own] = np.arange(len(own)) + 1, curves[own].max(1)
     return np.rint(255 * np.sqrt(kept / kept.max(1, keepdims=True))).astype(np.uint8), curve, peak
+
+
+def _client_shares(sources: pl.DataFrame) -> dict[int, float]:
+    named = (
+        sources.drop_nulls("client")
+        .group_by(label(pl.col("client").cast(pl.String)))
+        .agg(pl.col("count").sum())
+    )
+    shares = named.with_columns(pl.col("count") / pl.col("count").sum())
+    return dict(shares.filter(pl.col("count") >= RARE_CLIENT).sort("client").rows())
 
 
 def _top_share(sources: pl.DataFrame, column: str) -> float:

@@ -15,7 +15,8 @@ from upswell.core.events.tags import tag_key
 from upswell.core.moderation.rules import Rules
 from upswell.core.scoring import scores as scoring
 from upswell.core.scoring.baselines import Baseline
-from upswell.core.scoring.holds import Hold, unnatural
+from upswell.core.scoring.crowds import Crowds
+from upswell.core.scoring.holds import Hold, Sign, floods, rings, signs
 
 COUNT_SORTS = ("count", "authors")  # these stay true under a hold; the other sorts are lists of trends
 UNDER_REVIEW = "Every new trend waits for review."
@@ -61,7 +62,7 @@ class Ranker:
         """The rows of the k best. Only those that reach the k-th score are sorted."""
         listed = ~(self.removed if sort in COUNT_SORTS else self._withheld) & (self.candidates.high > 0)
         scores = self.scores(sort)
-        rows = np.flatnonzero(listed & self.trends if sort == "trending" else listed)
+        rows = np.flatnonzero(listed & self._spikes if sort == "trending" else listed)
         if len(rows) > k:
             rows = rows[scores[rows] >= np.partition(scores[rows], -k)[-k]]
         keys = (tag_key(self.candidates.names[row]) for row in rows.tolist())
@@ -84,12 +85,128 @@ class Ranker:
             case "decayed":
                 return tags.decayed.round(6)
             case _:
-                scores = self.surprise * self.vote
+                scores = np.minimum(self._claimed, np.maximum(self._carried, 0) / self._swing)
         return scores.round(3)
 
     def held(self) -> list[Hold]:
         """The tags that wait for a moderator, highest score first."""
-        tags, scores = self.candidates, self.scores("trending")
+        return self._for_review(self._holds)
+
+    def reported(self) -> list[Hold]:
+        """The tags that aren't held, but on which some accounts flood or push together."""
+        reasons: dict[int, list[str]] = {}
+        for found in (self._floods, rings(self.crowds, self._rising)):
+            for row, why in found.items():
+                if not (self._withheld[row] or self._settled[row]):
+                    reasons.setdefault(row, []).append(why)
+        return self._for_review(reasons)
+
+    @cached_property
+    def hidden(self) -> frozenset[int]:
+        """The candidates that no list of trends and no suggestion may show."""
+        return frozenset(self.candidates.tags[self._withheld].tolist())
+
+    @cached_property
+    def concealed(self) -> frozenset[int]:
+        """The candidates whose page must look unused: blocked tags, and searches by too few people."""
+        return frozenset(self.candidates.tags[self.removed].tolist())
+
+    @cached_property
+    def crowds(self) -> Crowds:
+        return Crowds(self.candidates, self.policy.min_authors)
+
+    @cached_property
+    def expected(self) -> scoring.Expectation | None:
+        return scoring.expect(self.crowds, self.span, self.baseline)
+
+    @cached_property
+    def vote(self) -> np.ndarray:
+        """What each tag's mean voter counts for, from 0 to 1."""
+        crowds = self.crowds
+        return np.minimum(crowds.votes / np.maximum(crowds.voters, 1e-3), 1) * scoring.familiarity(crowds)
+
+    @property
+    def trends(self) -> np.ndarray:
+        """The candidates with enough authors for a trend."""
+        return self.candidates.authors >= self.policy.min_authors
+
+    @cached_property
+    def removed(self) -> np.ndarray:
+        """What no sort shows."""
+        blocked = self._among(self.policy.rules.blocked)
+        return blocked | (self.crowds.voters < self.policy.min_authors) if self.policy.searches else blocked
+
+    # With no baseline, every tag is taken to be new: none is expected, and its swing is 1.
+    @property
+    def _usual(self) -> np.ndarray | float:
+        return self.expected.voters if self.expected else 0
+
+    @property
+    def _swing(self) -> np.ndarray | float:
+        return self.expected.swing if self.expected else 1
+
+    @cached_property
+    def _claimed(self) -> np.ndarray:
+        """The score if no voter is doubtful."""
+        return (self.crowds.voters - self._usual) / self._swing * self.vote
+
+    @cached_property
+    def _rising(self) -> np.ndarray:
+        """The tags that would be trends if every author were a voter."""
+        authors = self.candidates.authors
+        return self._suffices(authors, authors - self._usual)
+
+    @cached_property
+    def _spikes(self) -> np.ndarray:
+        """The tags that are trends unless they are held."""
+        return self._suffices(self.crowds.voters, self.crowds.voters - self._usual)
+
+    def _suffices(self, voters: np.ndarray, excess: np.ndarray) -> np.ndarray:
+        return (voters >= self.policy.min_authors) & (excess >= scoring.ORDINARY * self._swing)
+
+    @cached_property
+    def _signs(self) -> list[Sign]:
+        return signs(self.crowds, self._rising, self.baseline, self.expected) if self._spikes.any() else []
+
+    @cached_property
+    def _carried(self) -> np.ndarray:
+        """The most voters above the expected that any sign allows. An approval lifts the limit."""
+        carried = np.full(len(self.candidates.tags), np.inf)
+        for sign in self._signs:
+            carried = np.minimum(carried, sign.carried(self._usual))
+        return np.where(self._spikes & ~self._among(self.policy.rules.approved), carried, np.inf)
+
+    @cached_property
+    def _floods(self) -> dict[int, str]:
+        return floods(self.crowds, self.expected)
+
+    @cached_property
+    def _holds(self) -> dict[int, list[str]]:
+        reasons: dict[int, list[str]] = {}
+        for sign in self._signs:
+            lacking = self._spikes & ~self._suffices(sign.carried(), sign.carried(self._usual))
+            for row in np.flatnonzero(lacking).tolist():
+                reasons.setdefault(row, []).append(sign.reason(row))
+        for row, why in self._floods.items():
+            if self.crowds.voters[row] < self.policy.min_authors:
+                reasons[row] = [why]
+        if self.policy.review_all:
+            reasons = {row: [UNDER_REVIEW] for row in np.flatnonzero(self._spikes).tolist()} | reasons
+        return {row: why for row, why in reasons.items() if not self._settled[row]}
+
+    @cached_property
+    def _settled(self) -> np.ndarray:
+        rules = self.policy.rules
+        return self._among(rules.blocked) | self._among(rules.approved) | self._among(rules.rejected)
+
+    @cached_property
+    def _withheld(self) -> np.ndarray:
+        withheld = self.removed | self._among(self.policy.rules.rejected)
+        withheld[list(self._holds)] = True
+        return withheld
+
+    def _for_review(self, reasons: dict[int, list[str]]) -> list[Hold]:
+        tags, scores = self.candidates, self._claimed.round(3)
         holds = [
             Hold(
                 int(tags.tags[row]),
@@ -99,58 +216,9 @@ class Ranker:
                 float(scores[row]),
                 why,
             )
-            for row, why in self._holds.items()
+            for row, why in reasons.items()
         ]
         return sorted(holds, key=lambda hold: (-hold.score, tag_key(hold.hashtag)))
-
-    @cached_property
-    def hidden(self) -> frozenset[int]:
-        """The candidates that no list of trends, suggestion or tag's page may show."""
-        return frozenset(self.candidates.tags[self._withheld].tolist())
-
-    @cached_property
-    def concealed(self) -> frozenset[int]:
-        """The candidates whose page must look unused: blocked tags, and searches by too few people."""
-        return frozenset(self.candidates.tags[self.removed].tolist())
-
-    @cached_property
-    def expected(self) -> scoring.Expectation | None:
-        return scoring.expect(self.candidates, self.span, self.baseline)
-
-    @cached_property
-    def surprise(self) -> np.ndarray:
-        return scoring.surprise(self.candidates, self.expected)
-
-    @cached_property
-    def vote(self) -> np.ndarray:
-        return scoring.vote(self.candidates)
-
-    @cached_property
-    def trends(self) -> np.ndarray:
-        return (self.candidates.authors >= self.policy.min_authors) & (self.surprise >= scoring.ORDINARY)
-
-    @cached_property
-    def removed(self) -> np.ndarray:
-        policy = self.policy
-        private = policy.searches & (self.candidates.authors < policy.min_authors)
-        return self._among(policy.rules.blocked) | private
-
-    @cached_property
-    def _holds(self) -> dict[int, list[str]]:
-        rules = self.policy.rules
-        reasons = unnatural(self.candidates, self.trends, self.baseline, self.expected)
-        if self.policy.review_all:
-            reasons = {row: reasons.get(row, [UNDER_REVIEW]) for row in np.flatnonzero(self.trends).tolist()}
-        if not reasons:
-            return reasons
-        settled = self.removed | self._among(rules.approved) | self._among(rules.rejected)
-        return {row: why for row, why in reasons.items() if not settled[row]}
-
-    @cached_property
-    def _withheld(self) -> np.ndarray:
-        withheld = self.removed | self._among(self.policy.rules.rejected)
-        withheld[list(self._holds)] = True
-        return withheld
 
     def _among(self, tags: Collection[int]) -> np.ndarray:
         if not tags:
