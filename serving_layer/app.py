@@ -2,21 +2,23 @@
 
 from importlib.metadata import version
 
-from fastapi import Response
+from fastapi import Depends, Response
 from fastapi_offline import FastAPIOffline
 
 from serving_layer import dashboard
 from serving_layer.backend import Backend
 from serving_layer.http import openapi
+from serving_layer.http.parameters import only_known_parameters
 from serving_layer.http.problems import handle_problems
 from serving_layer.middleware import Middleware
-from serving_layer.routes import admin, events, mastodon, operations, reports, trends
+from serving_layer.routes import accounts, admin, events, mastodon, operations, reports, trends
 from upswell.settings import Settings
 
 DESCRIPTION = """
 Trending hashtags: live lists with honest bounds, exact daily counts, and the year in review.
 
-Reads are public. Sending events needs the ingest token, and moderation the admin token.
+Reads are public. Sending events needs the ingest token, and moderation the admin token or a
+moderator's own.
 Times are in UTC, and errors are RFC 9457 problem details.
 """
 
@@ -37,9 +39,12 @@ def create_app(settings: Settings) -> Middleware:
     app.state.backend = backend
     handle_problems(app)
     # Routes are tried in order, and events are the busiest that are routed at all.
+    strict = [Depends(only_known_parameters)]
     for module in (events, trends, reports, mastodon, operations):
-        app.include_router(module.router, default_response_class=Response)
-    app.include_router(admin.router)
+        checks = None if module is mastodon else strict  # Mastodon's clients send what they like
+        app.include_router(module.router, default_response_class=Response, dependencies=checks)
+    for module in (admin, accounts):
+        app.include_router(module.router, dependencies=strict)
     dashboard.mount(app)
     openapi.complete(app)
     return Middleware(app, backend)

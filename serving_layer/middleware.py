@@ -8,6 +8,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from serving_layer.backend import Backend
 from serving_layer.cache.responses import PUBLIC_HEADERS
+from serving_layer.http.parameters import refuse_unknown
 from serving_layer.http.problems import Problem, problem_response, too_large
 from serving_layer.http.tokens import Tokens, token_for
 from serving_layer.metrics import request_timer
@@ -28,7 +29,7 @@ class Middleware:
     def __init__(self, app: FastAPI, backend: Backend) -> None:
         self.app = app
         self._cache = backend.cache
-        self._tokens = Tokens(backend.settings)
+        self._tokens = Tokens(backend.settings, backend.store)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -65,7 +66,7 @@ class Middleware:
         limit = _body_limit(scope["path"], token)
         one_event = (scope["method"], scope["path"]) == ("POST", events.router.prefix)
         try:
-            if refusal := self._refusal(headers, token, limit):
+            if refusal := await self._refusal(scope, headers, token, limit):
                 await problem_response(refusal)(scope, receive, watched)
             elif public and scope["method"] == "OPTIONS" and b"access-control-request-method" in headers:
                 await Response(status_code=204, headers=PREFLIGHT)(scope, receive, watched)
@@ -75,8 +76,6 @@ class Middleware:
                 )
                 await response(scope, receive, watched)
             else:
-                if token:
-                    scope["trusted"] = True
                 await self.app(scope, _limited(receive, limit), watched)
         finally:
             # By template, never by path, so that no client can add labels.
@@ -86,13 +85,20 @@ class Middleware:
     async def _send_event(self, request: Request) -> Response:
         """Routing would cost more than all else that a single post needs."""
         try:
+            if request.scope["query_string"]:
+                refuse_unknown(request, known=())
             return await events.send_event(request)
         except (Problem, UpswellError, ClientDisconnect) as error:
             return problem_response(error, trusted=True)
 
-    def _refusal(self, headers: dict[bytes, bytes], token: str | None, limit: int) -> Problem | None:
-        if token and (refusal := self._tokens.refusal(token, headers.get(b"authorization", b""))):
-            return refusal
+    async def _refusal(
+        self, scope: Scope, headers: dict[bytes, bytes], token: str | None, limit: int
+    ) -> Exception | None:
+        if token:
+            try:
+                scope["trusted"] = await self._tokens.holder(token, headers.get(b"authorization", b""))
+            except (Problem, UpswellError) as refusal:
+                return refusal
         if token and b"upgrade" in headers:  # one that protocol.py missed, so the body may be lost
             return Problem(400, "this server speaks only HTTP/1.1; leave the header out", "Upgrade")
         return too_large(limit) if int(headers.get(b"content-length", 0)) > limit else None

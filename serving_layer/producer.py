@@ -9,6 +9,7 @@ from functools import partial
 
 import polars as pl
 
+from serving_layer.http.uploads import Uploads
 from serving_layer.metrics import ACCEPTED, FAILED, REJECTED
 from upswell.clock import now
 from upswell.core.events.parsing import parse_messages
@@ -31,7 +32,8 @@ class EventProducer:
         self._waiting: Waiting = []
         self._parsing = False
         self._parser = ThreadPoolExecutor(1, "intake")
-        self.bulk_slots = asyncio.Semaphore(BULK_AT_ONCE)  # bounds the bodies in memory
+        self.bulk_slots = asyncio.Semaphore(BULK_AT_ONCE)  # bounds the unpacked bodies in memory
+        self.uploads = Uploads()
 
     def accept(self, value: bytes) -> asyncio.Future[str | None]:
         """Gives None once Kafka has the event, or why it is not valid."""

@@ -7,7 +7,10 @@ from pydantic import Field
 
 from serving_layer.http.schemas import Model
 from upswell.core.moderation.decisions import MAX_NOTE_LENGTH, Action
+from upswell.core.moderation.log import LogEntry
+from upswell.core.windows import iso
 
+MOST_AT_ONCE = 100_000
 Hashtag = Annotated[str, Field(examples=["BadTag"])]
 Time = Annotated[str, Field(examples=["2024-12-15T14:30:00Z"])]
 
@@ -25,11 +28,33 @@ class Target(Note):
 
 
 class Outcome(Model):
-    """Kafka has the decision. `changed` is false if it stood already."""
+    """Kafka has the decision. `changed` is false if it stood already. `warning` names a side effect."""
 
     action: Action
     subject: Hashtag
     changed: bool
+    warning: str | None = None
+
+
+class UserIds(Note):
+    """Authors to ban, each id exactly as in events."""
+
+    user_ids: Annotated[
+        list[str], Field(min_length=1, max_length=MOST_AT_ONCE, examples=[["user_17", "user_42"]])
+    ]
+
+
+class Undo(Note):
+    """Entries of the log."""
+
+    ids: Annotated[list[str], Field(min_length=1, max_length=MOST_AT_ONCE)]
+
+
+class Changed(Model):
+    """The decisions that were asked for, and how many of them did not stand already."""
+
+    read: int
+    changed: int
 
 
 class Imported(Model):
@@ -37,11 +62,13 @@ class Imported(Model):
 
     read: int
     added: int
+    unread_columns: list[str] | None = None
 
 
 class Block(Model):
     hashtag: Hashtag
     note: str
+    by: str
     at: Time
 
 
@@ -53,6 +80,7 @@ class Blocks(Model):
 class Ban(Model):
     user_id: Annotated[str, Field(examples=["user_17"])]
     note: str
+    by: str
     at: Time
 
 
@@ -76,7 +104,7 @@ class Verdict(Block):
 
 @dataclass(frozen=True)
 class Held:
-    """A tag or search that waits for a verdict."""
+    """A tag or search to look at. One that is not `held` only has some suspect accounts."""
 
     hashtag: str
     kind: str
@@ -86,6 +114,7 @@ class Held:
     count: int
     authors: int
     reason: str
+    held: bool
 
 
 class Review(Model):
@@ -95,3 +124,53 @@ class Review(Model):
     total: int
     scopes_left_out: int
     decided: list[Verdict]
+
+
+class Author(Model):
+    """`tags` counts the distinct tags of all their posts in the window. `examples` are post ids."""
+
+    user_id: str
+    posts: int
+    tags: int
+    signals: list[str]
+    client: str | None
+    region: str | None
+    weight: float | None
+    created_at: str | None
+    banned: bool
+    examples: list[str]
+
+
+class Authors(Model):
+    """Unless it is `complete`, only the newest messages were read, from about the time in `from`."""
+
+    authors: list[Author]
+    total: int
+    anonymous_posts: int
+    window: str
+    start: Annotated[Time, Field(serialization_alias="from")]
+    complete: bool
+
+
+class Logged(Model):
+    """`undo` is the action that would undo it; null for an erasure, or once a later decision replaced it."""
+
+    id: str
+    at: Time
+    by: str
+    action: Action
+    subject: str
+    target: str
+    note: str
+    undo: Action | None
+
+    @classmethod
+    def of(cls, entry: LogEntry) -> "Logged":
+        one = entry.decision
+        told = {name: getattr(one, name) for name in ("by", "action", "subject", "target", "note")}
+        return cls(id=entry.id, at=iso(one.at), undo=entry.undo.action if entry.undo else None, **told)
+
+
+class Log(Model):
+    log: list[Logged]
+    total: int

@@ -1,9 +1,10 @@
-"""The query parameters that several calls share."""
+"""The query parameters that several calls share, and the refusal of those that a call doesn't know."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from fastapi import Depends, Query
+from fastapi import Depends, Query, Request
 
 from serving_layer.http.problems import Problem, blaming
 from upswell.core.events.places import language_key, region_key
@@ -42,3 +43,21 @@ async def _audience(
 
 
 Where = Annotated[Audience, Depends(_audience)]
+
+
+async def only_known_parameters(request: Request) -> None:
+    """A misspelt filter would otherwise give a wrong list that looks right."""
+    if request.scope["query_string"]:
+        calls = request.app.openapi()["paths"].get(request.scope["route"].path_format, {})
+        if call := calls.get(request.method.lower()):
+            refuse_unknown(
+                request, [one["name"] for one in call.get("parameters", ()) if one["in"] == "query"]
+            )
+
+
+def refuse_unknown(request: Request, known: Collection[str]) -> None:
+    """Names that begin with `_` are left to clients, for cache busting and the like."""
+    for name in request.query_params:
+        if name not in known and not name.startswith("_"):
+            takes = f"it takes {', '.join(known)}" if known else "it takes none"
+            raise Problem(422, f"is not a parameter of this call; {takes}", name[:100] or "query")

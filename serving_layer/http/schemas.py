@@ -32,11 +32,12 @@ class Rejection(Camel):
     reason: str
 
 
-class BulkResult(Camel):
-    """Kafka has the accepted events."""
+class BulkResult(Camel, omit_defaults=True):
+    """Kafka has the accepted events. `rejected` lists up to 1,000; past that, `rejectedTotal` counts all."""
 
     accepted: int
     rejected: list[Rejection]
+    rejected_total: int | None = None
 
 
 class EntryWithSeries(Entry):

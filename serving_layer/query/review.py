@@ -1,4 +1,4 @@
-"""The review queue. Nothing is stored: it is what the live lists are holding back now."""
+"""The review queue. Nothing is stored: it is what the live lists are holding back or reporting now."""
 
 import logging
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ MOST_SCOPES = 600  # each costs three merges
 
 @dataclass(frozen=True)
 class Queue:
-    held: list[Held]  # most authors first
+    held: list[Held]  # the held ones, then the reported; each with the most authors first
     scopes_left_out: int
 
 
@@ -33,17 +33,21 @@ def review_queue(views: Views, region: str | None = None, lang: str | None = Non
         scopes = sorted(views.scopes(), key=_breadth)
     published = views.poller.published
     found: dict[tuple[int, str], Held] = {}
+
+    def weight(one: Held) -> tuple[bool, int]:
+        """A story is not shown as held just because its flooder is alone in a shorter window."""
+        return one.held and one.authors >= views.settings.min_authors, one.authors
+
     for scope in scopes[:MOST_SCOPES]:
         kind, in_region, in_lang = _parts(scope)
         for name, window in WINDOWS.items():
-            for hold in merged_list(views, scope, window, published).ranker.held():
-                if (hold.tag, kind) not in found or found[hold.tag, kind].authors < hold.authors:
-                    reason = " ".join(hold.reasons)
-                    held = Held(
-                        hold.hashtag, kind, in_region, in_lang, name, hold.count, hold.authors, reason
-                    )
-                    found[hold.tag, kind] = held
-    ordered = sorted(found.values(), key=lambda held: (-held.authors, held.hashtag))
+            ranker = merged_list(views, scope, window, published).ranker
+            for is_held, holds in ((True, ranker.held()), (False, ranker.reported())):
+                for hold in holds:
+                    told = hold.count, hold.authors, " ".join(hold.reasons), is_held
+                    entry = Held(hold.hashtag, kind, in_region, in_lang, name, *told)
+                    found[hold.tag, kind] = max(found.get((hold.tag, kind), entry), entry, key=weight)
+    ordered = sorted(found.values(), key=lambda one: (not one.held, -one.authors, one.hashtag))
     return Queue(ordered, max(0, len(scopes) - MOST_SCOPES))
 
 

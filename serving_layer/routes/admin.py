@@ -1,4 +1,4 @@
-"""The moderation calls. The app puts the whole router behind the admin token."""
+"""The moderation calls. The app puts the whole router behind a moderator's or the admin token."""
 
 from typing import Annotated, Any, Literal
 
@@ -7,18 +7,20 @@ from fastapi import APIRouter, Depends, Path, Query, Request, Response
 from serving_layer.backend import Backed, Backend
 from serving_layer.http import admin_schemas as shapes
 from serving_layer.http.problems import Problem, blaming
+from serving_layer.http.tokens import Holder
 from serving_layer.query.review import review_queue
 from serving_layer.reconciliation import reconciling_decisions
-from upswell.core.moderation.blocklist import read_blocks, write_blocks
-from upswell.core.moderation.decisions import LIFTS, Action, BadDecision, Decision, asked
+from upswell.core.moderation.blocklist import read_blocks, unread_columns, write_blocks
+from upswell.core.moderation.decisions import Action, BadDecision, Decision, asked, side_effect, typed
 from upswell.core.windows import iso
-from upswell.storage.decisions import decide, load_decisions
+from upswell.storage.decisions import decide, load_decisions, load_standing
 
 Tag = Annotated[str, Path(description="A tag or search, in any spelling.", examples=["BadTag"])]
 UserId = Annotated[str, Path(alias="userId", description="As in events.", examples=["user_17"])]
 Limit = Annotated[int, Query(ge=1, le=1_000_000, description="The most rows; `total` counts all.")]
 Containing = Annotated[str, Query(max_length=500, description="Only rows that contain this text.")]
 CSV: dict[str, Any] = {"text/csv": {"schema": {"type": "string"}, "example": "hashtag,note\n#BadTag,Slur\n"}}
+SPARSE: dict[str, Any] = {"response_model_exclude_none": True}
 
 router = APIRouter(prefix="/api/v1/admin", tags=["Moderation"], lifespan=reconciling_decisions)
 
@@ -28,16 +30,12 @@ async def _body(request: Request) -> bytes:
 
 
 def _tag_call(method: str, path: str, action: Action, description: str) -> None:
-    """Adds a call that makes one decision about a tag. All but those that lift one take a note."""
+    """Adds a call that makes one decision about a tag."""
 
-    def make(backend: Backed, tag: Tag, body: shapes.Note | None = None) -> shapes.Outcome:
-        return _decide(backend, action, tag, body)
+    def make(backend: Backed, by: Holder, tag: Tag, body: shapes.Note | None = None) -> shapes.Outcome:
+        return _decide(backend, by, action, tag, body)
 
-    def lift(backend: Backed, tag: Tag) -> shapes.Outcome:
-        return _decide(backend, action, tag)
-
-    endpoint = lift if action in LIFTS else make
-    router.add_api_route(path, endpoint, methods=[method], name=action, description=description)
+    router.add_api_route(path, make, methods=[method], name=action, description=description, **SPARSE)
 
 
 @router.get("/blocks", response_model=shapes.Blocks, responses={200: {"content": CSV}})
@@ -52,16 +50,20 @@ def list_blocks(
     if format == "csv":
         saved = {"Content-Disposition": 'attachment; filename="blocks.csv"'}
         return Response(write_blocks(found), media_type="text/csv", headers=saved)
-    rows = [shapes.Block(hashtag=one.subject, note=one.note, at=iso(one.at)) for one in found[:limit]]
+    rows = [
+        shapes.Block(hashtag=one.subject, note=one.note, by=one.by, at=iso(one.at)) for one in found[:limit]
+    ]
     return shapes.Blocks(blocks=rows, total=len(found))
 
 
-@router.post("/blocks", openapi_extra={"requestBody": {"content": CSV}})
-def import_blocks(backend: Backed, body: Annotated[bytes, Depends(_body)]) -> shapes.Imported:
+@router.post("/blocks", openapi_extra={"requestBody": {"content": CSV}}, **SPARSE)
+def import_blocks(backend: Backed, by: Holder, body: Annotated[bytes, Depends(_body)]) -> shapes.Imported:
     """Adds the blocks of an export, or of a file with one tag a line. A bad line refuses the whole file."""
     with blaming("body"):
         blocks = read_blocks(body)
-    return shapes.Imported(read=len(blocks), added=len(_record(backend, blocks)))
+    return shapes.Imported(
+        read=len(blocks), added=len(record(backend, by, blocks)), unread_columns=unread_columns(body) or None
+    )
 
 
 _tag_call(
@@ -82,20 +84,30 @@ _tag_call(
 def list_bans(backend: Backed, q: Containing = "", limit: Limit = 1000) -> shapes.Bans:
     """The banned authors, newest first."""
     found = load_decisions(backend.store(), "ban", containing=q)
-    rows = [shapes.Ban(user_id=one.subject, note=one.note, at=iso(one.at)) for one in found[:limit]]
+    rows = [
+        shapes.Ban(user_id=one.subject, note=one.note, by=one.by, at=iso(one.at)) for one in found[:limit]
+    ]
     return shapes.Bans(bans=rows, total=len(found))
 
 
-@router.put("/bans/{userId:path}")
-def ban(backend: Backed, user: UserId, body: shapes.Note | None = None) -> shapes.Outcome:
-    """Stops counting an author's new posts. The next batch run takes out the earlier ones."""
-    return _decide(backend, "ban", user, body)
+@router.post("/bans")
+def ban_many(backend: Backed, by: Holder, body: shapes.UserIds) -> shapes.Changed:
+    """Bans many authors in one step. A bad id refuses them all."""
+    with blaming("userIds"):
+        bans = [asked("ban", user, note=body.note) for user in dict.fromkeys(body.user_ids)]
+    return shapes.Changed(read=len(bans), changed=len(record(backend, by, bans)))
 
 
-@router.delete("/bans/{userId:path}")
-def unban(backend: Backed, user: UserId) -> shapes.Outcome:
-    """Lifts a ban. The next batch run counts the author's posts again."""
-    return _decide(backend, "unban", user)
+@router.put("/bans/{userId:path}", **SPARSE)
+def ban(backend: Backed, by: Holder, user: UserId, body: shapes.Note | None = None) -> shapes.Outcome:
+    """Takes back an author's posts: the last hour's within seconds, and older ones by the next batch run."""
+    return _decide(backend, by, "ban", user, body)
+
+
+@router.delete("/bans/{userId:path}", **SPARSE)
+def unban(backend: Backed, by: Holder, user: UserId, body: shapes.Note | None = None) -> shapes.Outcome:
+    """Lifts a ban, and counts the author's posts again."""
+    return _decide(backend, by, "unban", user, body)
 
 
 @router.get("/aliases")
@@ -103,16 +115,16 @@ def list_aliases(backend: Backed, q: Containing = "", limit: Limit = 1000) -> sh
     """The aliases, newest first."""
     found = load_decisions(backend.store(), "alias", containing=q)
     rows = [
-        shapes.Alias(hashtag=one.subject, target=one.target, note=one.note, at=iso(one.at))
+        shapes.Alias(hashtag=one.subject, target=one.target, note=one.note, by=one.by, at=iso(one.at))
         for one in found[:limit]
     ]
     return shapes.Aliases(aliases=rows, total=len(found))
 
 
-@router.put("/aliases/{tag:path}")
-def alias(backend: Backed, tag: Tag, body: shapes.Target) -> shapes.Outcome:
+@router.put("/aliases/{tag:path}", **SPARSE)
+def alias(backend: Backed, by: Holder, tag: Tag, body: shapes.Target) -> shapes.Outcome:
     """Counts and shows a tag as another. Chains are followed, and a circle is refused."""
-    return _decide(backend, "alias", tag, body, body.target)
+    return _decide(backend, by, "alias", tag, body, body.target)
 
 
 _tag_call("DELETE", "/aliases/{tag:path}", "unalias", "Counts a tag as itself again.")
@@ -125,7 +137,7 @@ def review(
     lang: Annotated[str, Query(description="Only this language.")] = "",
     limit: Limit = 1000,
 ) -> shapes.Review:
-    """The tags that are held, those with the most authors first, and the verdicts that stand."""
+    """The held tags and then the reported ones, by their authors, and the verdicts that stand."""
     verdicts = load_decisions(backend.store(), "approve", "reject")
     with blaming("lang" if lang and not region else "region"):
         found = review_queue(backend.views, region, lang)
@@ -138,6 +150,7 @@ def review(
                 hashtag=one.subject,
                 verdict="approved" if one.action == "approve" else "rejected",
                 note=one.note,
+                by=one.by,
                 at=iso(one.at),
             )
             for one in verdicts[:limit]
@@ -156,17 +169,18 @@ _tag_call("DELETE", "/review/{tag:path}", "reopen", "Takes back an approval or a
 
 
 def _decide(
-    backend: Backend, action: Action, subject: str, body: shapes.Note | None = None, target: str = ""
+    backend: Backend, by: str, action: Action, subject: str, body: shapes.Note | None, target: str = ""
 ) -> shapes.Outcome:
     try:
-        decision = asked(action, subject, target, body.note if body else "")
-        changed = bool(_record(backend, [decision]))
+        decision = typed(action, subject, target, body.note if body else "")
+        changed = bool(record(backend, by, [decision]))
     except BadDecision as error:
         raise Problem(422, error.reason, error.field) from None
-    return shapes.Outcome(action=action, subject=decision.subject, changed=changed)
+    warning = side_effect(decision, load_standing(backend.store()))
+    return shapes.Outcome(action=action, subject=decision.subject, changed=changed, warning=warning)
 
 
-def _record(backend: Backend, decisions: list[Decision]) -> list[Decision]:
-    made = decide(backend.settings, backend.store(), backend.sender, decisions)
+def record(backend: Backend, by: str, decisions: list[Decision]) -> list[Decision]:
+    made = decide(backend.settings, backend.store(), backend.sender, decisions, by)
     backend.refresh()
     return made

@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import zlib
+from itertools import islice
 
 import msgspec
 from fastapi import APIRouter, Request, Response
@@ -18,7 +19,7 @@ from upswell.core.events.decoding import FIELDS
 from upswell.core.events.limits import MAX_EVENT_BYTES, MAX_REQUEST_BYTES
 
 MOST_LINES = 500_000
-UPLOAD_SECONDS = 120
+MOST_REJECTIONS = 1_000  # that an answer lists
 ACCEPTED = msgspec.json.encode(Accepted("accepted"))
 ONE_EVENT = {"schema": {"$ref": "#/components/schemas/Event"}, "example": examples.EVENT}
 # Any type is read. Few generators of clients know the first, so plain text is named too.
@@ -57,11 +58,7 @@ async def send_events(request: Request) -> Response:
     The body may be gzipped, with `Content-Encoding: gzip`.
     """
     producer: EventProducer = request.app.state.backend.producer
-    async with producer.bulk_slots:
-        try:
-            body = await asyncio.wait_for(request.body(), UPLOAD_SECONDS)
-        except TimeoutError:
-            raise Problem(408, f"took over {UPLOAD_SECONDS} seconds to arrive", "body") from None
+    async with producer.uploads.body(request) as body, producer.bulk_slots:
         result = await asyncio.to_thread(_send_lines, producer, body, request.headers.get("content-encoding"))
     return Response(result, 202, media_type="application/json")
 
@@ -76,10 +73,13 @@ def _send_lines(producer: EventProducer, body: bytes, encoding: str | None) -> b
     values = list(filter(bytes.strip, lines))
     rejected, sent = producer.submit(values) if values else ({}, None)
     numbers = [number for number, line in enumerate(lines, 1) if line.strip()] if rejected else []
-    rejections = [Rejection(numbers[index], reason) for index, reason in rejected.items()]
+    rejections = [
+        Rejection(numbers[index], reason) for index, reason in islice(rejected.items(), MOST_REJECTIONS)
+    ]
     if sent:
         sent.result()
-    return msgspec.json.encode(BulkResult(len(values) - len(rejected), rejections))
+    total = len(rejected) if len(rejected) > MOST_REJECTIONS else None
+    return msgspec.json.encode(BulkResult(len(values) - len(rejected), rejections, total))
 
 
 def _unpacked(body: bytes, encoding: str | None, limit: int) -> bytes:

@@ -13,7 +13,7 @@ COMMANDS = {
     "up": "platform",
     "down": "platform",
     "status": "status",
-    "token": "platform",
+    "token": "token",
     "ingest": "ingest",
     "top": "top",
     "simulate": "simulate",

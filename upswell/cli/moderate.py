@@ -7,14 +7,14 @@ from typing import IO, TYPE_CHECKING
 
 import click
 
+from upswell.cli import review
+from upswell.cli.deciding import connected, json_option, note_option, record
 from upswell.cli.reading import printable
 
 if TYPE_CHECKING:
     from upswell.core.moderation.decisions import Action, Decision
 
 LISTS = {"blocks": ["block"], "bans": ["ban"], "aliases": ["alias"], "verdicts": ["approve", "reject"]}
-note_option = click.option("--note", default="", help="Why, for other moderators.")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group()
@@ -34,10 +34,10 @@ def _decision_command(action: Action, subject: str, example: str, done: str, sum
     @click.argument("subjects", metavar=f"{subject}...", nargs=-1, required=True)
     @note_option
     def command(subjects: tuple[str, ...], note: str) -> None:
-        from upswell.core.moderation.decisions import asked
+        from upswell.core.moderation.decisions import typed
 
-        wanted = [asked(action, subject, note=note) for subject in subjects]
-        changed = {decision.about for decision in _decide(wanted)}
+        wanted = [typed(action, subject, note=note) for subject in subjects]
+        changed = {decision.about for decision in record(wanted, warn=True)}
         for decision in wanted:
             click.echo(f"{done if decision.about in changed else 'No change'}: {decision.subject}")
 
@@ -63,10 +63,10 @@ def alias(tag: str, target: str, note: str) -> None:
     Example:
       upswell moderate alias catala català
     """
-    from upswell.core.moderation.decisions import asked
+    from upswell.core.moderation.decisions import typed
 
-    wanted = asked("alias", tag, target, note)
-    _decide([wanted])
+    wanted = typed("alias", tag, target, note)
+    record([wanted], warn=True)
     click.echo(f"#{wanted.subject} counts as #{wanted.target}")
 
 
@@ -79,10 +79,13 @@ def import_blocks(file: IO[bytes]) -> None:
     Example:
       upswell moderate import blocks.csv
     """
-    from upswell.core.moderation.blocklist import read_blocks
+    from upswell.core.moderation.blocklist import read_blocks, unread_columns
 
-    blocks = read_blocks(file.read())
-    click.echo(f"Tags read: {len(blocks):,}. Blocks added: {len(_decide(blocks)):,}.")
+    data = file.read()
+    blocks = read_blocks(data)
+    if unread := unread_columns(data):
+        click.echo(printable(f"Columns that were not read: {', '.join(unread)}."), err=True)
+    click.echo(f"Tags read: {len(blocks):,}. Blocks added: {len(record(blocks)):,}.")
 
 
 @moderate.command()
@@ -119,6 +122,7 @@ def list_decisions(what: str, as_json: bool) -> None:
             "subject": one.subject,
             "target": one.target,
             "note": one.note,
+            "by": one.by,
         }
         for one in _standing(what)
     ]
@@ -126,58 +130,12 @@ def list_decisions(what: str, as_json: bool) -> None:
     click.echo(json.dumps(rows, ensure_ascii=False) if as_json else "\n".join(lines))
 
 
-@moderate.command()
-@click.option("--region", help="Only this region. Default: every region and language.")
-@click.option("--lang", help="Only this language.")
-@json_option
-def queue(region: str | None, lang: str | None, as_json: bool) -> None:
-    """Prints the tags that are held for review, and why.
-
-    \b
-    Example:
-      upswell moderate queue --region us-east
-    """
-    from dataclasses import asdict
-
-    from serving_layer.query.review import read_queue
-    from upswell.settings import load_settings
-
-    found = read_queue(load_settings(), region, lang)
-    if as_json:
-        click.echo(json.dumps([asdict(held) for held in found.held], ensure_ascii=False))
-    for held in [] if as_json else found.held:
-        name = f"#{held.hashtag}" if held.kind == "post" else f'search "{held.hashtag}"'
-        where = f"{held.lang or held.region}, {held.window}"
-        click.echo(printable(f"{name}: {held.count:,} uses by {held.authors:,} authors ({where})"))
-        click.echo(printable(f"  {held.reason}"))
-    if not (as_json or found.held):
-        click.echo("Nothing waits for review.")
-    if found.scopes_left_out:
-        click.echo(
-            f"{found.scopes_left_out:,} narrow scopes were not searched; name one with --region.", err=True
-        )
-
-
-def _decide(wanted: list[Decision]) -> list[Decision]:
-    from upswell.settings import load_settings
-    from upswell.storage.cassandra.store import Store
-    from upswell.storage.decisions import decide
-    from upswell.storage.kafka import Sender, ensure_topics
-
-    settings = load_settings()
-    with Store(settings) as store, Sender(settings) as sender:
-        ensure_topics(settings)
-        return decide(settings, store, sender, wanted)
+for _command in (review.queue, review.authors, review.log, review.undo):
+    moderate.add_command(_command)
 
 
 def _standing(what: str) -> list[Decision]:
-    from upswell.settings import load_settings
-    from upswell.storage.cassandra.store import Store
-    from upswell.storage.decisions import catch_up, load_decisions
-    from upswell.storage.kafka import ensure_topics
+    from upswell.storage.decisions import load_decisions
 
-    settings = load_settings()
-    with Store(settings) as store:
-        ensure_topics(settings)
-        catch_up(settings, store)
+    with connected() as (_, store):
         return load_decisions(store, *LISTS[what])

@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from upswell.core.errors import Unavailable
-
 if TYPE_CHECKING:
     from upswell.settings import Settings
 
@@ -74,34 +72,6 @@ def down() -> None:
 
     home = home_folder()
     click.echo("Upswell has stopped." if shut_down(home) else not_running(home))
-
-
-@click.command()
-@click.argument("name", type=click.Choice(["ingest", "admin", "airflow"]))
-def token(name: str) -> None:
-    """Prints a token, or Airflow's password.
-
-    The ingest token writes events and the admin token moderates. Both are generated at the first start.
-
-    \b
-    Example:
-      curl -H "Authorization: Bearer $(upswell token admin)" localhost:8000/api/v1/admin/review
-    """
-    from upswell.settings import load_settings
-
-    settings = load_settings()
-    if name == "airflow":
-        from upswell.local.services.airflow import airflow_password, has_password
-
-        if not has_password(settings.home):
-            raise Unavailable(
-                f"Airflow has not run in {settings.home} yet. `upswell up --airflow` starts it."
-            )
-        click.echo(airflow_password(settings.home))
-    elif secret := getattr(settings, f"{name}_token").get_secret_value():
-        click.echo(secret)
-    else:
-        raise Unavailable(f"There is no {name} token in {settings.home} yet. `upswell up` generates it.")
 
 
 def _in_background(given: "Settings", *arguments: str) -> int:

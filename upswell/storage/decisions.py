@@ -2,7 +2,7 @@
 
 The replica is a grow-only set: no writer can undo another's work, and no read meets a tombstone. A write
 goes to one of a few bundles and then gives that bundle a new revision, so a reader fetches only what has
-changed.
+changed. Every reader replaces erased users' ids, so an old copy of a decision can't bring one back.
 """
 
 import secrets
@@ -15,8 +15,8 @@ import msgspec
 from confluent_kafka import Consumer, TopicPartition
 
 from upswell import clock
-from upswell.core.errors import Unavailable
-from upswell.core.events.tags import fold, tag_key
+from upswell.core.errors import Unavailable, UpswellError
+from upswell.core.events.tags import fold_tag, tag_key
 from upswell.core.moderation.decisions import (
     DECISION_FORMAT,
     LIFTS,
@@ -24,8 +24,11 @@ from upswell.core.moderation.decisions import (
     Decision,
     Standing,
     alias_ends,
+    checked_note,
     standing,
 )
+from upswell.core.moderation.erasure import scrubbed
+from upswell.core.moderation.log import LogEntry, audit_log
 from upswell.core.moderation.rules import Rules
 from upswell.settings import Settings
 from upswell.storage import kafka
@@ -46,26 +49,33 @@ class _Copy:
         self.lock = threading.Lock()
         self.revisions: dict[str, str] = {}
         self.bundles: dict[str, set[Decision]] = {}
+        self.log: set[Decision] = set()
+        self.erasures: list[Decision] = []
         self.latest: Standing = {}
         self.rules: Rules | None = None
 
     def refresh(self, store: Store) -> None:
         revisions = store.parts(REVISIONS)
         bundles = {name: self.bundles.get(name, set()) for name in revisions}
-        new: list[Decision] = []
+        new: set[Decision] = set()
         for name, revision in revisions.items():
             if revision != self.revisions.get(name):
                 stored = {decision for row in store.parts(DECISIONS, name).values() for decision in row}
-                new += stored - bundles[name]
+                new |= stored - bundles[name] - self.log
                 bundles[name] = stored
+        self.revisions, self.bundles = revisions, bundles
+        if not new:
+            return
+        latest = self.latest
+        if erasures := [one for one in new if one.action == "erase"]:
+            self.erasures, new, self.log, latest = self.erasures + erasures, new | self.log, set(), {}
+        clean = scrubbed(new, self.erasures)
+        self.log = self.log.union(clean)
         later = {
-            about: decision
-            for about, decision in standing(new).items()
-            if about not in self.latest or self.latest[about] < decision
+            about: one for about, one in standing(clean).items() if about not in latest or latest[about] < one
         }
         if later:
-            self.latest, self.rules = self.latest | later, None
-        self.revisions, self.bundles = revisions, bundles
+            self.latest, self.rules = latest | later, None
 
 
 _copies: WeakKeyDictionary[Store, _Copy] = WeakKeyDictionary()
@@ -83,22 +93,53 @@ def load_rules(store: Store) -> Rules:
 
 def load_decisions(store: Store, *actions: str, containing: str = "") -> list[Decision]:
     """Those of these actions that stand, newest first."""
-    found = [one for one in _latest(store).values() if one.action in actions]
-    if wanted := tag_key(containing):
-        found = [one for one in found if wanted in fold(f"{one.subject}\n{one.target}\n{one.note}")]
+    wanted = tag_key(containing)
+    found = (one for one in load_standing(store).values() if one.action in actions and _has(one, wanted))
     return sorted(found, key=lambda one: (-one.at, one.subject))
 
 
+def load_log(store: Store, containing: str = "", action: str = "", by: str = "") -> list[LogEntry]:
+    wanted = tag_key(containing)
+    return [
+        entry
+        for entry in audit_log(_fresh(store).log)
+        if action in ("", entry.decision.action)
+        and by.casefold() in ("", entry.decision.by.casefold())
+        and _has(entry.decision, wanted)
+    ]
+
+
+def undos(store: Store, ids: Iterable[str], note: str = "") -> list[Decision]:
+    """The decisions that undo these entries of the log."""
+    ids = list(dict.fromkeys(ids))
+    times = {one.partition("-")[0] for one in ids}
+    entries = {entry.id: entry for entry in load_log(store) if f"{entry.decision.at:x}" in times}
+    found = []
+    for one in ids:
+        if one not in entries:
+            raise UpswellError(f"The log has no entry {one!r}.")
+        if (undo := entries[one].undo) is None:
+            raise UpswellError(
+                f"The entry {one} can't be undone: it is an erasure, or a later decision replaced it."
+            )
+        found.append(msgspec.structs.replace(undo, note=checked_note(note) or undo.note))
+    return found
+
+
+def _has(decision: Decision, key: str) -> bool:
+    return not key or key in fold_tag(f"{decision.subject}\n{decision.target}\n{decision.note}")
+
+
 def decide(
-    settings: Settings, store: Store, sender: kafka.Sender, asked: Iterable[Decision]
+    settings: Settings, store: Store, sender: kafka.Sender, asked: Iterable[Decision], by: str = ""
 ) -> list[Decision]:
-    """Dates and records decisions. Returns those that change something."""
-    wanted = {decision.about: decision for decision in asked}
-    made = _changes(wanted, _latest(store))
+    """Dates, signs and records decisions. Returns those that change something."""
+    wanted = {decision.about: msgspec.structs.replace(decision, by=by) for decision in asked}
+    made = _changes(wanted, load_standing(store))
     # What seems to change nothing may undo a decision that only Kafka has yet.
     if len(made) < len(wanted):
         catch_up(settings, store)
-        made = _changes(wanted, _latest(store))
+        made = _changes(wanted, load_standing(store))
     if made:
         sender.send([msgspec.json.encode(decision) for decision in made], settings.moderation_topic)
         restore(store, made)
@@ -120,10 +161,9 @@ def _changes(wanted: Standing, latest: Standing) -> list[Decision]:
 
 def restore(store: Store, decisions: Iterable[Decision]) -> int:
     """Adds those that the copy lacks, and returns their number."""
-    copy = _copies.setdefault(store, _Copy())
-    with copy.lock:
-        copy.refresh(store)
-        lacking = sorted(set(decisions).difference(*copy.bundles.values()))
+    copy, decisions = _fresh(store), list(decisions)
+    erasures = copy.erasures + [one for one in decisions if one.action == "erase"]
+    lacking = sorted(set(scrubbed(decisions, erasures)).difference(*copy.bundles.values()))
     rows = [
         (str(secrets.randbelow(BUNDLES)), secrets.token_hex(8), lacking[start : start + ROW_DECISIONS])
         for start in range(0, len(lacking), ROW_DECISIONS)
@@ -143,7 +183,7 @@ def catch_up(settings: Settings, store: Store) -> int:
     if copied == end:
         return 0
     start = copied if first <= copied < end else first  # past the end: the topic was made anew
-    restored = restore(store, parse_decisions(_read_topic(settings, start, end)))
+    restored = restore(store, parse_decisions(read_topic(settings, start, end)))
     store.put(COPIED_UNTIL, end)
     return restored
 
@@ -165,7 +205,7 @@ def parse_decisions(values: Iterable[bytes | None]) -> list[Decision]:
     return decisions
 
 
-def _read_topic(settings: Settings, start: int, end: int) -> list[bytes | None]:
+def read_topic(settings: Settings, start: int, end: int) -> list[bytes | None]:
     own = {"group.id": "upswell-moderation", "enable.auto.commit": False, "fetch.wait.max.ms": 50}
     values: list[bytes | None] = []
     with closing(Consumer(kafka.client_config(settings) | own)) as consumer:
@@ -180,11 +220,15 @@ def _read_topic(settings: Settings, start: int, end: int) -> list[bytes | None]:
     return values
 
 
-def _latest(store: Store) -> Standing:
+def load_standing(store: Store) -> Standing:
+    return _fresh(store).latest
+
+
+def _fresh(store: Store) -> _Copy:
     copy = _copies.setdefault(store, _Copy())
     with copy.lock:
         copy.refresh(store)
-        return copy.latest
+    return copy
 
 
 def _refuse_circle(alias: Decision, latest: Standing) -> None:

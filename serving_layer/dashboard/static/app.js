@@ -1,7 +1,7 @@
 import { h } from "./dom.js";
 import { healthPage } from "./health.js";
 import { livePage } from "./live.js";
-import { moderationPage } from "./moderation.js";
+import { moderationPage } from "./moderation/page.js";
 import { emptyState } from "./parts.js";
 import { reportsPage } from "./reports.js";
 import { current, go, link } from "./route.js";

@@ -35,6 +35,8 @@ def test_no_exported_cell_is_a_formula():
         "BadTag\rcatalà\r",
         "# Our list\n#\nBadTag,\ncatalà,\n",
         '"BadTag"\n"català"\n',
+        "Blocked tags\nBadTag\ncatalà\n",
+        "Keyword:\nBadTag\ncatalà\n",
         "Tag\nBadTag\ncatalà\n",
         "\nHashtag;Note\r\nBadTag;\r\n;\r\ncatalà\r\n",
         "id\ttag\n1\t#BadTag\n2\tcatalà\n",
@@ -52,6 +54,9 @@ def test_files_as_people_save_them(text):
         ("BadTag".encode("utf-16"), "not UTF-8"),
         (b"a\nb, c, d\n", "Line 2 is not one tag"),
         (b"#a #b\n", "Line 1 is not one tag"),
+        (b"tag,note\n#a #b,x\n", "Line 2 is not one tag"),
+        (b'tag,note\n"a, b",x\n', "Line 2 is not one tag"),
+        (b"Our list\n#a\n#b\n", "Line 1 looks like a heading"),
         (b'["a"]', "Line 1 is not one tag"),
         (b'{"hashtag":"a","tag"}', "Line 1 is not one tag"),
         (b"hashtag,note\na,b\n,orphan\n", "Line 3: tag: is empty"),
@@ -62,6 +67,12 @@ def test_files_as_people_save_them(text):
 def test_a_doubtful_file_is_refused_with_its_cause(data, message):
     with pytest.raises(UpswellError, match=message):
         read_blocks(data)
+
+
+def test_no_column_is_dropped_in_silence():
+    table = b"Hashtags,Reason,Added by,Notes\nBadTag,Slur,us,Seen twice\n"
+    assert read_blocks(table) == [asked("block", "BadTag", note="Slur; Seen twice")]
+    assert blocklist.unread_columns(table) == ["Added by"]
 
 
 def test_a_list_past_the_limit_is_refused(monkeypatch):

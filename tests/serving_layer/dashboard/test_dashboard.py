@@ -210,6 +210,23 @@ def test_blocks_are_added_exported_lifted_and_imported(page, site):
     expect(page.get_by_text("are one tag already")).to_be_visible()
 
 
+def test_a_typed_list_is_several_decisions_and_a_double_click_only_one(page):
+    page.goto("/?view=moderation&tab=bans")
+    sign_in(page)
+    page.get_by_label("User id").fill("a, b,c")
+    page.keyboard.press("Enter")
+    expect(names(page)).to_have_text(["c", "b", "a"])
+    page.get_by_role("button", name="Unban c").click()
+    expect(names(page)).to_have_text(["b", "a"])
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    page.get_by_role("link", name="Log").click()
+    expect(page.locator("tbody .verb").first).to_have_text("Unbanned")
+    expect(names(page).first).to_have_text("c")
+    page.get_by_role("button", name="Undo unban c").click()
+    expect(page.locator("tbody .verb").first).to_have_text("Banned")
+
+
 def test_every_page_fits_a_phone_in_the_dark(page):
     page.set_viewport_size({"width": 340, "height": 700})
     page.emulate_media(color_scheme="dark")
@@ -222,6 +239,8 @@ def test_every_page_fits_a_phone_in_the_dark(page):
         "health",
         "moderation",
         "moderation&tab=aliases",
+        "moderation&tab=log",
+        f"moderation&tab=accounts&tag={LONG}",
     )
     for view in views:
         page.goto(f"/?view={view}")

@@ -9,11 +9,14 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support import wait_for
-from tests.support.api import ADMIN, INGEST, Stream, serving
+from tests.support.api import ADMIN, INGEST, Stream, now, serving
 from upswell.cli.moderate import moderate
+from upswell.cli.token import token
 from upswell.core.moderation.decisions import Decision
+from upswell.storage import recent
 from upswell.storage.cassandra.store import Store
 from upswell.storage.kafka import Sender, ensure_topics
+from upswell.storage.moderators import PREFIX, moderators
 
 
 @pytest.fixture(scope="module")
@@ -59,8 +62,8 @@ def command(site, monkeypatch):
         monkeypatch.setenv(f"UPSWELL_{name.upper()}", str(getattr(site.settings, name)))
     monkeypatch.setenv("UPSWELL_REVIEW_ALL", "true")
 
-    def run(*arguments, **options):
-        done = CliRunner().invoke(moderate, arguments, catch_exceptions=False, **options)
+    def run(*arguments, group=moderate, **options):
+        done = CliRunner().invoke(group, arguments, catch_exceptions=False, **options)
         assert done.exit_code == 0, done.output
         return done.stdout
 
@@ -76,7 +79,7 @@ def test_a_block_that_cassandra_lacks_holds_from_the_first_answer(site):
 def test_every_call_needs_the_admin_token(site):
     paths = site.client.get("/openapi.json").json()["paths"]
     calls = [(method, path) for path in paths if "/admin/" in path for method in paths[path]]
-    assert len(calls) == 14
+    assert len(calls) == 18
     for method, path in calls:
         for headers in ({}, INGEST):
             assert site.client.request(method, path, headers=headers).status_code in (401, 403), path
@@ -119,9 +122,11 @@ def test_a_block_on_an_alias_hides_both_until_it_is_lifted(site):
         "action": "block",
         "subject": "CATALA",
         "changed": True,
+        "warning": "The block on #catala hides #català too, through an alias.",
     }
     assert not site.admin("PUT", "blocks/catala").json()["changed"]
     assert site.listed("alias") == {"other": 1}
+    assert "#catala hides #català" in site.admin("DELETE", "blocks/català").json()["warning"]
     for path in ("blocks/catala", "aliases/catala"):
         site.admin("DELETE", path).raise_for_status()
     assert site.listed("alias") == {"català": 3, "catala": 2, "other": 1}
@@ -139,6 +144,11 @@ def test_a_user_id_may_be_a_url(site):
     [
         ("PUT", "blocks/%23", {}, "tag"),
         ("PUT", "blocks/" + "a" * 501, {}, "tag"),
+        ("PUT", "blocks/%23One %23Two", {}, "tag"),
+        ("PUT", "bans/a, b, c", {}, "userId"),
+        ("POST", "bans", {"json": {"userIds": ["a", ""]}}, "userIds"),
+        ("POST", "log/undo", {"json": {"ids": ["none"]}}, "ids"),
+        ("GET", "blocks?_=1&limt=3", {}, "limt"),
         ("PUT", "bans/", {}, "userId"),
         ("PUT", "aliases/a", {"json": {}}, "target"),
         ("PUT", "aliases/a", {"json": {"target": "A"}}, "target"),
@@ -182,6 +192,99 @@ def test_the_commands_review_and_alias(site, command):
     command("approve", "waiting")
     assert command("queue", "--region", "cli") == "Nothing waits for review.\n"
     wait_for(lambda: site.listed("cli", "trending") == {"Waiting": 31})
+
+
+def send(site, events):
+    lines = "\n".join(map(json.dumps, events))
+    answer = site.client.post("/api/v1/events/hashtags/bulk", content=lines, headers=INGEST)
+    assert answer.json()["accepted"] == len(events)
+
+
+def post(number, user, *tags, **fields):
+    return {"postId": f"{user}-{number}", "userId": user, "hashtags": list(tags), **fields}
+
+
+def test_the_accounts_behind_a_tag_are_listed_and_banned_in_one_step(site, command):
+    flood = [post(number, "loud", "Behind", region="north", client="script") for number in range(12)]
+    others = [
+        post(0, "calm", "behind", "other", region="south"),
+        post(0, "fresh", "Behind", userCreatedAt=now() - 1000, userWeight=0),
+        post(0, "gone", "Behind"),
+        {"postId": "gone-0", "kind": "delete"},
+        post(0, "editor", "typo"),
+        {"postId": "editor-0", "kind": "edit", "hashtags": ["Behind"]},
+        post(0, "early", "Behind", timestamp=now() - 7_200_000),
+        post(0, "private", "Behind", visibility="direct"),
+        {"postId": "nobodys", "hashtags": ["Behind"]},
+    ]
+    send(site, flood + flood[:3] + others)
+
+    def authors(**params):
+        return site.admin("GET", "hashtags/%23BEHIND/authors", params=params).json()
+
+    found = authors()
+    assert [(one["userId"], one["posts"], one["tags"], one["signals"]) for one in found["authors"]] == [
+        ("loud", 12, 1, ["flooding"]),
+        ("calm", 1, 2, []),
+        ("editor", 1, 1, []),
+        ("fresh", 1, 1, ["new account", "bot"]),
+    ]
+    assert (found["anonymousPosts"], found["complete"], found["authors"][1]["examples"]) == (
+        1,
+        True,
+        ["calm-0"],
+    )
+    assert (authors(region="South")["total"], authors(window="24h")["total"]) == (1, 5)
+    assert json.loads(command("authors", "behind", "--json")) == found["authors"]
+
+    assert command("authors", "behind", "--signal", "flooding", "--ban").endswith("Banned: 1 account.\n")
+    assert site.admin("POST", "bans", json={"userIds": ["loud", "fresh"]}).json() == {"read": 2, "changed": 1}
+    assert [one["userId"] for one in authors()["authors"] if one["banned"]] == ["loud", "fresh"]
+
+
+def test_the_search_for_accounts_reads_a_bounded_number_of_messages(site, monkeypatch):
+    since = now()
+    send(site, [post(number, f"many{number}", "Bounded") for number in range(300)])
+    monkeypatch.setattr(recent, "SLICE", 100)
+    everything = recent.RecentMessages(site.settings, since)
+    assert (sum(map(len, everything)), everything.complete) == (300, True)
+    monkeypatch.setattr(recent, "MOST_MESSAGES", 1)
+    newest = recent.RecentMessages(site.settings, since)
+    assert sum(map(len, newest)) <= 200 and not newest.complete
+
+
+def test_a_moderators_token_signs_decisions_until_it_is_revoked(site, command):
+    secret = command("create", "night-shift", group=token).strip()
+    own = {"Authorization": f"Bearer {secret}"}
+    site.admin("PUT", "blocks/Signed", headers=own).raise_for_status()
+    (entry,) = site.admin("GET", "log", params={"by": "night-shift"}).json()["log"]
+    assert (entry["action"], entry["subject"], entry["by"]) == ("block", "Signed", "night-shift")
+    assert site.client.post("/api/v1/events/hashtags", json={"postId": 1}, headers=own).status_code == 401
+    with Store(site.settings) as store:
+        assert secret.removeprefix(PREFIX) not in repr(moderators(store))
+    command("revoke", "night-shift", group=token)
+    assert site.admin("GET", "log", headers=own).status_code == 401
+    assert "revoked" in command("list", group=token)
+
+
+def test_the_log_has_every_decision_and_undo_goes_back_one_step(site, command):
+    def log():
+        return site.admin("GET", "log", params={"q": "logged"}).json()["log"]
+
+    site.admin("PUT", "aliases/Logged", json={"target": "First", "note": "Typo"})
+    site.admin("PUT", "aliases/Logged", json={"target": "Second"})
+    second, first = log()
+    assert (second["undo"], first["undo"], first["by"], first["note"]) == ("alias", None, "admin", "Typo")
+    assert site.admin("POST", "log/undo", json={"ids": [first["id"]]}).status_code == 422
+    command("undo", second["id"])
+    site.admin("DELETE", "aliases/logged", json={"note": "Not needed"})
+    assert [(one["action"], one["target"], one["note"]) for one in log()[:2]] == [
+        ("unalias", "", "Not needed"),
+        ("alias", "First", "Typo"),
+    ]
+    assert json.loads(command("log", "--search", "logged", "--json")) == log()
+    page = site.admin("GET", "log", params={"q": "logged", "action": "alias", "offset": 2, "limit": 1}).json()
+    assert page == {"log": [first], "total": 3}
 
 
 def test_every_command_has_an_example():

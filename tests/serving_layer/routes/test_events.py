@@ -1,7 +1,9 @@
 import gzip
 import json
+import select
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
@@ -96,6 +98,46 @@ def test_bulk_says_what_is_wrong_with_a_whole_body(api):
     assert api.post(BULK, content=b"", headers=INGEST).json() == {"accepted": 0, "rejected": []}
     assert "JSON Lines" in api.post(BULK, content=b"[%s]" % event("list"), headers=INGEST).json()["detail"]
     assert faulted(api.post(BULK, content=b"x\n" * 600_000, headers=INGEST), 413) == ["body"]
+
+
+def test_the_answer_to_many_bad_lines_is_bounded(api):
+    body = gzip.compress(b"x\n" * 20_000 + event("among-bad"))
+    answer = api.post(BULK, content=body, headers=INGEST | {"Content-Encoding": "gzip"}).json()
+    assert (answer["accepted"], len(answer["rejected"]), answer["rejectedTotal"]) == (1, 1_000, 20_000)
+
+
+def test_stalled_uploads_keep_no_other_waiting(api):
+    head = f"POST {BULK} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {INGEST_TOKEN}\r\n"
+    head += "Content-Length: 99\r\n\r\n{"
+    with ExitStack() as stack:
+        stalled = [
+            stack.enter_context(socket.create_connection((api.base_url.host, api.base_url.port)))
+            for _ in range(12)
+        ]
+        for connection in stalled:
+            connection.sendall(head.encode())
+        assert api.post(BULK, content=event("past-stalls"), headers=INGEST).json()["accepted"] == 1
+        assert select.select(stalled, [], [], 0)[0] == []  # none has had to time out for it
+
+
+@pytest.mark.parametrize("path", [ONE, BULK])
+def test_a_private_post_reaches_kafka_without_its_text(api, api_settings, path):
+    body = event(f"private{path}", text="for your eyes only", visibility="direct")
+    assert api.post(path, content=body, headers=INGEST).status_code == 202
+    sent = [json.loads(value) for value in read_topic(api_settings) if b"private" in value]
+    assert {"postId": f"private{path}", "visibility": "private"} in sent and "eyes" not in str(sent)
+
+
+def test_a_parameter_that_a_call_does_not_know_is_named(api):
+    assert faulted(api.post(ONE, params={"kind": "search"}, content=event("x"), headers=INGEST), 422) == [
+        "kind"
+    ]
+    for _ in range(2):  # the second answer could come from the cache
+        assert faulted(api.get("/api/v1/trending?regoin=in"), 422) == ["regoin"]
+    assert faulted(api.get("/api/v1/hashtags/a?sort=count"), 422) == ["sort"]
+    assert (
+        api.get("/api/v1/trending?_=1&_cb=2").is_success and api.get("/api/v1/trends/tags?any=1").is_success
+    )
 
 
 def test_a_large_body_is_refused_before_it_is_sent(api):

@@ -141,8 +141,8 @@ def test_the_day_joins_exact_hours_to_live_ones(api, api_store, publish):
     since = SinceCutoff(cutoff, seven, seven, seven, seven, seven * 1.0, 0, 7, None, None)
     publish({"region:joined": {"Both": 7}}, since, cutoff=cutoff, computed_at=moment)
 
-    asked = {"region": "joined", "window": "24h", "series": "true"}
-    found = api.get(TRENDING, params=asked).json()
+    asked = {"region": "joined", "window": "24h"}
+    found = api.get(TRENDING, params=asked | {"series": "true"}).json()
     (entry,) = found["trending"]
     assert (entry["count"], found["exactUntil"]) == (37, iso(cutoff))
     assert entry["series"] == [0] * 21 + [10, 0, 20, 7]

@@ -11,11 +11,12 @@ import numpy as np
 import polars as pl
 
 from upswell.core.candidates import Candidates
-from upswell.core.events.parsing import Messages
+from upswell.core.events.parsing import Messages, parse_messages
 from upswell.core.events.tags import tag_key
 from upswell.core.events.uses import once_per_post
 from upswell.core.hashing import hash_texts
 from upswell.core.moderation.decisions import MATTERS, Action, Decision, Standing, alias_ends, standing
+from upswell.core.moderation.erasure import ERASED, ERASED_REASON, PREFIX, Erased, scrubbed
 
 
 class Rules(msgspec.Struct, frozen=True):
@@ -27,10 +28,13 @@ class Rules(msgspec.Struct, frozen=True):
     alias_names: dict[int, str] = {}  # the spelling of each tag at the end of a chain
     approved: frozenset[int] = frozenset()  # never held
     rejected: frozenset[int] = frozenset()  # kept out of trends and suggestions, but counted
+    erased: Erased = Erased()
 
     @classmethod
     def from_decisions(cls, decisions: Iterable[Decision]) -> "Rules":
-        return cls.from_standing(standing(decisions))
+        decisions = list(decisions)
+        erasures = (one for one in decisions if one.action == "erase")
+        return cls.from_standing(standing(scrubbed(decisions, erasures)))
 
     @classmethod
     def from_standing(cls, latest: Standing) -> "Rules":
@@ -39,7 +43,9 @@ class Rules(msgspec.Struct, frozen=True):
             by_action[decision.action].append((key, decision))
 
         def hashes(action: Action) -> list[int]:
-            return hash_texts([key for key, _ in by_action[action]])
+            return hash_texts(
+                [key for key, _ in by_action[action] if not key.startswith(PREFIX) or action != "ban"]
+            )
 
         ends = alias_ends(decision for _, decision in by_action["alias"])
         targets = hash_texts([tag_key(name) for name in ends.values()])
@@ -56,6 +62,7 @@ class Rules(msgspec.Struct, frozen=True):
             alias_names=dict(zip(targets, ends.values(), strict=True)),
             approved=with_aliases(hashes("approve")),
             rejected=with_aliases(hashes("reject")),
+            erased=Erased.from_standing(latest),
         )
 
     def counted_as(self, tag: int) -> int:
@@ -73,6 +80,20 @@ def apply_rules(messages: Messages, rules: Rules) -> Messages:
     if rules.aliases:
         uses = _follow_aliases(uses, rules)
     return messages if uses is messages.uses else Messages(messages.posts, uses)
+
+
+def without_erased(messages: Messages, rules: Rules) -> Messages:
+    """Refuses the messages of erased users, as if they were invalid."""
+    if not rules.erased or not (erased := rules.erased.covers(messages.posts)).any():
+        return messages
+    blank = (
+        parse_messages(pl.Series([ERASED]), 0).posts.drop("time").with_columns(reason=pl.lit(ERASED_REASON))
+    )
+    posts = messages.posts.with_columns(
+        pl.when(pl.Series(erased)).then(pl.lit(column).first()).otherwise(column.name).alias(column.name)
+        for column in blank
+    )
+    return Messages(posts, messages.uses.filter(~erased[messages.uses["row"].to_numpy()]))
 
 
 def _follow_aliases(uses: pl.DataFrame, rules: Rules) -> pl.DataFrame:
