@@ -3,13 +3,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
+from tests.sources.topics import create_topic, topic_config
 from tests.support.topics import read_topic
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.settings import Settings
 from upswell.storage.kafka import Sender, client_config, ensure_topics, offsets_at, spark_options, watermarks
 
+STAMPED = {"message.timestamp.type": "LogAppendTime"}
 SECRET = 'pa"ss\\word'
 
 
@@ -62,26 +63,38 @@ def test_a_missing_certificate_file_is_named():
         Sender(Settings(kafka_servers="a:1", kafka_protocol="SSL", kafka_ca_file="/no/such.pem"))
 
 
-@pytest.mark.parametrize("made_beforehand", [False, True])
-def test_topics_are_stamped_on_receipt_and_decisions_are_kept(settings, made_beforehand):
+def test_topics_are_stamped_on_receipt_and_decisions_are_kept(settings):
     with pytest.raises(Unavailable, match="has no topic"):
         watermarks(settings, settings.kafka_topic)
-    admin = AdminClient(client_config(settings))
-    if made_beforehand:
-        plain = [NewTopic(settings.kafka_topic, 2), NewTopic(settings.moderation_topic, 1)]
-        for created in admin.create_topics(plain).values():
-            created.result()
     ensure_topics(settings)
     ensure_topics(settings)
-
-    def config(topic, name):
-        (described,) = admin.describe_configs([ConfigResource("topic", topic)]).values()
-        return described.result()[name].value
-
     assert watermarks(settings, settings.kafka_topic) == {0: (0, 0), 1: (0, 0)}
     assert watermarks(settings, settings.moderation_topic) == {0: (0, 0)}
-    assert config(settings.kafka_topic, "message.timestamp.type") == "LogAppendTime"
-    assert config(settings.moderation_topic, "retention.ms") == "-1"
+    assert topic_config(settings, settings.kafka_topic)["message.timestamp.type"] == "LogAppendTime"
+    assert topic_config(settings, settings.moderation_topic)["retention.ms"] == "-1"
+
+
+@pytest.mark.parametrize(
+    ("topic", "config", "told"),
+    [
+        ("kafka_topic", {}, "has message.timestamp.type=CreateTime.*set source_topic"),
+        ("kafka_topic", STAMPED | {"cleanup.policy": "compact"}, "set cleanup.policy=delete yourself"),
+        ("moderation_topic", STAMPED, "would delete moderators' decisions"),
+    ],
+)
+def test_a_topic_that_would_miscount_is_refused_and_left_as_it_is(settings, topic, config, told):
+    create_topic(settings, getattr(settings, topic), config=config)
+    before = topic_config(settings, getattr(settings, topic))
+    with pytest.raises(UpswellError, match=told):
+        ensure_topics(settings)
+    assert topic_config(settings, getattr(settings, topic)) == before
+
+
+def test_a_short_retention_is_pointed_out_and_left_as_it_is(settings, caplog):
+    create_topic(settings, settings.kafka_topic, config=STAMPED | {"retention.ms": "3600000"})
+    ensure_topics(settings)
+    assert "only 60 minutes" in caplog.text
+    assert topic_config(settings, settings.kafka_topic)["retention.ms"] == "3600000"
 
 
 def test_all_that_was_acknowledged_is_on_the_topic_once(settings):

@@ -4,6 +4,7 @@ import queue
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
+from itertools import repeat
 
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
@@ -24,6 +25,8 @@ PRODUCER = {
     # A report for each message would nearly double the cost of sending it.
     "delivery.report.only.error": True,
 }
+Keys = Sequence[str | bytes | None] | None
+Send = tuple[Sequence[bytes], str, Keys]
 
 
 class Sender:
@@ -39,17 +42,18 @@ class Sender:
         self._faults = Faults(settings)
         self._failure: KafkaError | None = None
         self._producer = self._connect()
-        self._waiting: queue.SimpleQueue[tuple[Sequence[bytes], str, Future[None]] | None] = (
-            queue.SimpleQueue()
-        )
+        self._waiting: queue.SimpleQueue[tuple[Send, Future[None]] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="kafka-sender", daemon=True)
         self._thread.start()
 
-    def submit(self, values: Sequence[bytes], topic: str | None = None) -> Future[None]:
-        """Returns at once, so that the caller can prepare more. The default topic is that of events."""
+    def submit(self, values: Sequence[bytes], topic: str | None = None, keys: Keys = None) -> Future[None]:
+        """Returns at once, so that the caller can prepare more. The default topic is that of events.
+
+        Messages with one key go to one partition, in order.
+        """
         acknowledged: Future[None] = Future()
         acknowledged.set_running_or_notify_cancel()
-        self._waiting.put((values, topic or self._settings.kafka_topic, acknowledged))
+        self._waiting.put(((values, topic or self._settings.kafka_topic, keys), acknowledged))
         return acknowledged
 
     def send(self, values: Sequence[bytes], topic: str | None = None) -> None:
@@ -88,27 +92,27 @@ class Sender:
         while True:
             group = [self._waiting.get(), *self._drain()]
             try:
-                self._deliver([send[:2] for send in group if send])
+                self._deliver([send[0] for send in group if send])
             except Exception as error:
                 if isinstance(error, Unavailable):
                     group += self._drain()  # they would only wait out the same timeout again
                 for send in filter(None, group):
-                    send[2].set_exception(error)
+                    send[1].set_exception(error)
             else:
                 for send in filter(None, group):
-                    send[2].set_result(None)
+                    send[1].set_result(None)
             if None in group:
                 return
 
     def _drain(self) -> list:
         return [self._waiting.get() for _ in range(self._waiting.qsize())]
 
-    def _deliver(self, sends: list[tuple[Sequence[bytes], str]]) -> None:
+    def _deliver(self, sends: list[Send]) -> None:
         self._failure = None
         try:
             with self._faults.explained(self._producer):
-                for values, topic in sends:
-                    self._produce(values, topic)
+                for send in sends:
+                    self._produce(*send)
                 self._flush()
         except Exception:
             # Whatever is still queued, or a fatal state, must not reach into the next group.
@@ -117,14 +121,14 @@ class Sender:
             self._producer = self._connect()
             raise
 
-    def _produce(self, values: Sequence[bytes], topic: str) -> None:
+    def _produce(self, values: Sequence[bytes], topic: str, keys: Keys) -> None:
         produce = self._producer.produce
-        for value in values:
+        for value, key in zip(values, keys or repeat(None), strict=False):
             try:
-                produce(topic, value)
+                produce(topic, value, key)
             except BufferError:
                 self._flush()
-                produce(topic, value)
+                produce(topic, value, key)
 
     def _flush(self) -> None:
         left = self._producer.flush(self._timeout + 2)

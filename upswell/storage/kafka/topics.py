@@ -1,17 +1,19 @@
-"""Kafka's two topics, and their offsets."""
+"""Upswell's two topics, and their offsets. A topic gets its settings when it is created, and never later."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from time import monotonic, sleep
 from typing import Any, TypeVar
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
-from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, OffsetSpec
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec
 from confluent_kafka.cimpl import NewTopic
 
 from upswell.core.errors import UpswellError
+from upswell.core.windows import DAY, MINUTE
 from upswell.settings import Settings
 from upswell.storage.kafka.connection import TIMEOUT, Faults, client_config
 
@@ -23,28 +25,37 @@ ELECTING = (
     KafkaError.OFFSET_NOT_AVAILABLE,
 )
 ARRIVING = (KafkaError.UNKNOWN_TOPIC_OR_PART, *ELECTING)
+# What each setting that Upswell needs keeps from happening.
+HARMS = {
+    "message.timestamp.type": "producers' clocks would decide the order and the time of receipt",
+    "cleanup.policy": "Kafka would drop messages that count",
+    "retention.ms": "Kafka would delete moderators' decisions",
+    "retention.bytes": "Kafka would delete moderators' decisions",
+}
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 
 def ensure_topics(settings: Settings, timeout: float = TIMEOUT) -> None:
-    """Creates those that are missing. One that exists gets only the settings that the counts depend on."""
-    stamped = {"message.timestamp.type": "LogAppendTime"}
+    """Creates those that are missing. One that exists is refused if it would make the counts wrong."""
+    stamped, whole = {"message.timestamp.type": "LogAppendTime"}, {"cleanup.policy": "delete"}
     wanted = {
-        settings.kafka_topic: (settings.kafka_partitions, stamped),
-        settings.moderation_topic: (1, stamped | {"retention.ms": "-1", "retention.bytes": "-1"}),
+        settings.kafka_topic: (settings.kafka_partitions, whole | stamped),
+        settings.moderation_topic: (1, whole | {"retention.ms": "-1", "retention.bytes": "-1"}),
     }
     with _admin(settings) as admin:
         cluster = admin.list_topics(timeout=timeout)
         copies = min(3, len(cluster.brokers))
+        in_sync = {"min.insync.replicas": str(max(1, copies - 1))}  # so that one broker may restart
         missing = [
-            NewTopic(name, partitions, copies, config=config | {"min.insync.replicas": str(copies // 2 + 1)})
+            NewTopic(name, partitions, copies, config=config | stamped | in_sync)
             for name, (partitions, config) in wanted.items()
             if name not in cluster.topics
         ]
         if missing:
             _create(admin, missing, timeout)
         for name, (_, config) in wanted.items():  # the brokers hear of a topic after the controller
-            _outlasting(ARRIVING, 3 * timeout, partial(_configure, admin, name, config, timeout))
+            _outlasting(ARRIVING, 3 * timeout, partial(_check, admin, name, config, timeout))
             if missing:
                 _outlasting(
                     ARRIVING, 3 * timeout, partial(_ask_offsets, admin, name, timeout, OffsetSpec.latest())
@@ -60,27 +71,33 @@ def _create(admin: AdminClient, topics: list[NewTopic], timeout: float) -> None:
                 raise
 
 
-def _configure(admin: AdminClient, topic: str, config: dict[str, str], timeout: float) -> None:
-    resource, wrong = ConfigResource("topic", topic), {}
+def _check(admin: AdminClient, topic: str, needed: dict[str, str], timeout: float) -> None:
+    resource = ConfigResource("topic", topic)
     try:
         found = admin.describe_configs([resource], request_timeout=timeout)[resource].result()
-        wrong = {
-            name: value for name, value in config.items() if name in found and found[name].value != value
-        }
-        for name, value in wrong.items():
-            resource.add_incremental_config(
-                ConfigEntry(name, value, incremental_operation=AlterConfigOpType.SET)
-            )
-        if wrong:
-            admin.incremental_alter_configs([resource], request_timeout=timeout)[resource].result()
     except KafkaException as error:
-        if error.args[0].code() not in (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.POLICY_VIOLATION):
+        if error.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
             raise
-        if wrong:  # a login that may not even read the settings has to trust them
-            needed = ",".join(f"{name}={value}" for name, value in wrong.items())
-            raise UpswellError(
-                f"The topic {topic} needs {needed}, and Upswell may not set that: {error.args[0].str()}"
-            ) from None
+        return  # a login that may not read the settings has to trust them
+    if wrong := [name for name, value in needed.items() if name in found and found[name].value != value]:
+        has = ",".join(f"{name}={found[name].value}" for name in wrong)
+        needs = ",".join(f"{name}={needed[name]}" for name in wrong)
+        raise UpswellError(
+            f"The topic {topic} has {has}, so {HARMS[wrong[0]]}. Upswell changes no topic that exists: set "
+            f"{needs} yourself, or give kafka_topic a new name. To read your own topic, set source_topic."
+        )
+    if "retention.ms" in found and 0 <= int(found["retention.ms"].value) < DAY:
+        _warn_of_retention(topic, int(found["retention.ms"].value))
+
+
+@cache
+def _warn_of_retention(topic: str, milliseconds: int) -> None:
+    """No refusal: what Kafka deletes unread is reported as a gap, and never miscounted."""
+    log.warning(
+        "The topic %s keeps messages for only %d minutes. A longer stop of the stream loses posts.",
+        topic,
+        milliseconds // MINUTE,
+    )
 
 
 def watermarks(settings: Settings, topic: str, timeout: float = TIMEOUT) -> dict[int, tuple[int, int]]:
