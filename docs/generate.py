@@ -70,7 +70,7 @@ def _default(name: str, field: FieldInfo) -> str:
     if name in FOLDERS:
         return FOLDERS[name]
     value = field.default.get_secret_value() if isinstance(field.default, SecretStr) else field.default
-    return "" if value == "" else f"`{json.dumps(value)}`"
+    return "" if value in ("", {}) else f"`{json.dumps(value)}`"
 
 
 def _meaning(field: FieldInfo) -> str:

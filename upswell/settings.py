@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
 import platformdirs
-from pydantic import Field, SecretStr, ValidationError, field_validator
-from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict
+from pydantic import Field, SecretStr, ValidationError, ValidationInfo, field_validator
+from pydantic_settings import BaseSettings, EnvSettingsSource, SettingsConfigDict, SettingsError
 
 from upswell.core.errors import UpswellError
 
@@ -49,6 +49,23 @@ class Settings(BaseSettings):
     """The SASL password."""
     kafka_ca_file: str = ""
     """PEM file of the brokers' certificate authority. Default: the system's."""
+
+    source_topic: str = ""
+    """A topic of your own to read posts from. See [Connect your own topic](own-topic.md)."""
+    source_format: Literal["json", "avro", "protobuf"] = "json"
+    """How its records are written."""
+    source_schema_registry: SecretStr = SecretStr("")
+    """URL of its schema registry, with any login as `https://user:password@host`."""
+    source_fields: dict[str, str] = {}
+    """A table: each field of an event, and its path in your record."""
+    source_rules: dict[str, str] = {}
+    """A table: when a record is a `delete`, an `edit`, `public`, by a `bot`, a `repost`, or one to `skip`."""
+    source_key: str = ""
+    """The path of the post's id in a record's key. Default: the key itself, or its only field."""
+    source_servers: str = ""
+    """Its brokers, if they are not `kafka_servers`. The `kafka_*` login is then not used for them."""
+    source_client: dict[str, SecretStr] = {}
+    """A table of librdkafka's properties for reading it, such as `"sasl.username"`."""
 
     cassandra_hosts: str = ""
     """Nodes, as `host:port,host:port`. Default: the one that `upswell up` starts."""
@@ -117,6 +134,18 @@ class Settings(BaseSettings):
             raise ValueError(f"{zone!r} is not a time zone such as Europe/Paris") from None
         return zone
 
+    @field_validator("source_topic")
+    @classmethod
+    def _not_our_own(cls, topic: str, known: ValidationInfo) -> str:
+        ours = known.data.get("kafka_topic")
+        if topic in (ours, f"{ours}-moderation"):
+            raise ValueError(f"Upswell writes to {topic}. Give kafka_topic another name")
+        return topic
+
+    def __hash__(self) -> int:
+        """Pydantic's own can't hash the tables."""
+        return hash(tuple(value for value in self.__dict__.values() if not isinstance(value, dict)))
+
     @property
     def data(self) -> str:
         return self.data_url.rstrip("/") if "://" in self.data_url else str(self._data_folder())
@@ -143,7 +172,12 @@ def load_settings(*, local: bool = True) -> Settings:
     home = home_folder()
     files = [home / LOCAL_FILE] * local + [home / "upswell.toml", Path("upswell.toml")]
     values = {key: value for file in files if file.exists() for key, value in read_toml(file).items()}
-    values |= EnvSettingsSource(Settings)()
+    try:
+        values |= EnvSettingsSource(Settings)()
+    except SettingsError as error:
+        raise UpswellError(
+            f'Bad setting: {error}. As a variable, a table is JSON: {{"text": "body"}}'
+        ) from None
     values["home"] = home
     try:
         return Settings(**values)

@@ -73,6 +73,15 @@ def test_kafka_gets_what_top_counts_and_nothing_private(ingest, settings, tmp_pa
     assert Top(write(tmp_path / "sent.jsonl", b"\n".join(messages))).answer == Top(tmp_path / "in").answer
 
 
+def test_a_file_with_no_times_is_sent_only_with_a_time(ingest, settings, tmp_path):
+    path = write(tmp_path / "posts.jsonl", [{"postId": 1, "text": "#a"}])
+    refused = ingest(path)
+    assert "--default-time" in refused.communicate(timeout=120)[1]
+    assert (refused.returncode, read_topic(settings)) == (1, [])
+    assert ingest(path, "--default-time", "2024-03-16").wait(120) == 0
+    assert [json.loads(message)["timestamp"] for message in read_topic(settings)] == ["1710547200000"]
+
+
 @pytest.mark.parametrize(("header", "row"), [("", json.dumps(EVENT)), ("id,text\n", "1,#a")])
 def test_a_pipe_flows_while_it_stays_open(ingest, settings, header, row):
     ensure_topics(settings)

@@ -58,6 +58,25 @@ def test_at_and_every_look_only_at_the_past(tmp_path):
     assert [json.loads(line)["computedAt"][11:] for line in lines][-2:] == ["16:05:00Z", "16:10:00Z"]
 
 
+@pytest.mark.parametrize("sort", ["count", "authors"])
+def test_from_and_to_take_whole_days_of_the_zone(tmp_path, monkeypatch, sort):
+    times = {"jan": "01-31T23:30", "first": "02-01T00:00", "last": "02-29T23:59", "mar": "03-01T00:00"}
+    events = [{"postId": tag, "hashtags": [tag], "timestamp": f"2024-{time}Z"} for tag, time in times.items()]
+    events += [{"postId": post, "kind": "edit", "hashtags": [f"{post}2"]} for post in ("jan", "last")]
+    path = write(tmp_path / "posts.jsonl", events)
+
+    def tags(*options):
+        return [row[0] for row in Top(path, "--sort", sort, *options).rows]
+
+    february = "--from", "2024-02-01", "--to", "2024-02-29"
+    assert tags(*february) == ["first", "last2"]
+    assert tags("--to", "2024-02-01 00:00") == ["first", "jan2"]
+    assert tags("--from", "1 March 2024") == ["mar"]
+    monkeypatch.setenv("UPSWELL_REPORT_ZONE", "Europe/Paris")
+    assert tags(*february) == ["first", "jan2"]
+    assert tags(*february, "--timezone", "UTC") == ["first", "last2"]
+
+
 def test_the_table_is_aligned_and_safe_for_a_terminal(tmp_path):
     path = write(
         tmp_path / "a\x1b[2J.jsonl",
@@ -77,6 +96,8 @@ def test_the_table_is_aligned_and_safe_for_a_terminal(tmp_path):
     "options",
     [
         ("--at", "soon"),
+        ("--from", "2024"),
+        ("--from", "2024-03-01", "--to", "2024-02-01"),
         ("--every", "5"),
         ("--timezone", "Mars"),
         ("--encoding", "rot13"),
@@ -90,7 +111,7 @@ def test_a_bad_option_is_named(options):
 
 
 def test_reads_a_pipe_and_loads_nothing_heavy():
-    heavy = "{'numba', 'pandas', 'pydantic', 'pyspark'}"
+    heavy = "{'numba', 'pandas', 'pydantic', 'pyspark', 'dateparser', 'selectolax', 'python_calamine'}"
     script = (
         f"import sys, upswell.cli as c; c.upswell(standalone_mode=False); print({heavy} & set(sys.modules))"
     )

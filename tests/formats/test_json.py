@@ -92,6 +92,14 @@ def test_a_cut_archive_gives_what_it_holds_and_says_so(tmp_path):
         ("[]", "no readable post. Looked for"),
         ([{"name": "x", "size": 1}], "columns: name, size. Looked for"),
         ("Dear diary,\nnothing today\n", "Looked for"),
+        ("Notes\n\nText\nabout #tea\n", "not JSON or a table with a header"),
+        ("tags:\n  - tea\n  - rain\n", "not JSON or a table with a header"),
+        ('x = {\n  "text": [],\n  "a": "#b"\n}', "holds no public posts"),
+        ('export default [{\n  "hashtags": [],\n  "a": "#b"\n}]', "not JSON or a table with a header"),
+        ("<!DOCTYPE html>\n<body>\n#tea\n</body>", "HTML or XML"),
+        ("date,text\nsoon,#a\nlater,#b\n", "2 rows failed on timestamp: not a date"),
+        ([{"text": "#a", "visibility": "home"}], "no public post among its 1 record"),
+        (b"\xd0\xcf\x11\xe0" + bytes(600), "not a workbook"),
         ('[\n{"postId": 1},\n{"postId', "not valid JSON"),
         ("[" * 100_000, "not valid JSON"),
         (bytes(range(3)) * 99, "not text"),
@@ -114,12 +122,17 @@ def tag_fields(record):
             id(record): [feature["tag"] for feature in features if "tag" in feature] + post.get("tags", [])
         }
     if "account" in record:
-        return {record["id"]: [tag["name"] for tag in record["tags"]]}
+        return {record["id"]: [tag["name"] for tag in (record["reblog"] or record)["tags"]]}
     tweets = record.get("data", record)
-    return {
-        tweet["id"]: [tag.get("tag") or tag["text"] for tag in tweet["entities"].get("hashtags", [])]
-        for tweet in (tweets if isinstance(tweets, list) else [tweets])
-    }
+    included = {one["id"]: one for one in record.get("includes", {}).get("tweets", [])}
+
+    def tags(tweet):
+        retweeted = [one for one in tweet.get("referenced_tweets", []) if one["type"] == "retweeted"]
+        originals = [included.get(one["id"], one) for one in retweeted] + [tweet.get("retweeted_status", {})]
+        whole = next(one for one in [*originals, tweet] if "entities" in one)
+        return [tag.get("tag") or tag["text"] for tag in whole["entities"].get("hashtags", [])]
+
+    return {tweet["id"]: tags(tweet) for tweet in (tweets if isinstance(tweets, list) else [tweets])}
 
 
 def test_each_platform_sample_gives_the_counts_of_its_tag_fields(corpus):
@@ -196,8 +209,8 @@ def test_a_twitter_stream_with_notices_long_tweets_and_a_broken_one(tmp_path):
         tweet(1),
         tweet(2, extended_tweet={"entities": {"hashtags": [{"text": "whole"}]}}),
         {"delete": {"status": {"id": 1}}},
-        tweet(3, entities={"hashtags": [{}]}),
+        tweet(3, id_str=None),
     ]
     top = Top(write(tmp_path / "stream.jsonl", records))
     assert top.rows == [("whole", 1, 1)]
-    assert "line 5: text: required" in top.warnings
+    assert "line 5: postId: nothing at" in top.warnings

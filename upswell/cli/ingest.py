@@ -2,13 +2,16 @@
 
 from collections import deque
 from concurrent.futures import Future
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from upswell.cli.reading import file_options, reading
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.core.wording import counted
+
+if TYPE_CHECKING:
+    from upswell.formats.reader import Batch
 
 UNACKNOWLEDGED_BATCHES = 2
 NUMBERED = (
@@ -22,8 +25,8 @@ NUMBERED = (
 def ingest(**options: Any) -> None:
     """Sends files, folders, globs or - (a pipe) to Kafka.
 
-    Reads events, CSV, TSV, Parquet, and the JSON of Twitter, Mastodon and Bluesky, compressed or not.
-    Bad rows are reported and left out. Sending a file again doubles nothing in the exact counts.
+    Reads all that `upswell top` reads; `upswell sample` shows how. Bad rows are reported and left out.
+    Sending a file again doubles nothing in the exact counts.
 
     \b
     Examples:
@@ -38,13 +41,16 @@ def ingest(**options: Any) -> None:
     sending: deque[Future[None]] = deque()
     posts = uses = 0
     interrupted = False
+    dated: set[str] = set()
     with reading("Sending", **options) as (reader, batches):
         ensure_topics(settings)
         with Sender(settings) as sender:
             try:
                 for batch in batches:
+                    if batch.source not in dated and not options["default_time"]:
+                        dated |= _require_times(batch)
                     if messages := batch.encoded():
-                        sending.append(sender.submit(messages))
+                        sending.append(sender.submit(messages, keys=batch.keys()))
                         posts, uses = posts + len(messages), uses + len(batch.messages.uses)
                     while sending and (sending[0].done() or len(sending) > UNACKNOWLEDGED_BATCHES):
                         sending.popleft().result()
@@ -62,6 +68,17 @@ def ingest(**options: Any) -> None:
         click.echo(NUMBERED, err=True)
     if interrupted and reader.size is not None:
         raise click.Abort
+
+
+def _require_times(batch: "Batch") -> set[str]:
+    """Old posts that were all dated now would make false trends. A pipe's posts may well be new."""
+    untimed, posts = batch.untimed()
+    if untimed and untimed == posts and not batch.endless:
+        raise UpswellError(
+            f"{batch.source}: its posts have no times. Name their column with --column timestamp=NAME, or "
+            "date them all with --default-time 2024-12-15 or --default-time now."
+        )
+    return {batch.source} if posts else set()
 
 
 def _wait(sending: deque[Future[None]]) -> None:

@@ -1,4 +1,4 @@
-"""What `top` and `ingest` share: options that describe files, the progress bar, and the count of bad rows."""
+"""What `top`, `ingest` and `sample` share: options for files, progress, and the count of bad rows."""
 
 import codecs
 import ctypes
@@ -6,12 +6,14 @@ import re
 import signal
 import sys
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
 import click
 
+from upswell.core.errors import UpswellError
+from upswell.core.windows import DAY
 from upswell.core.wording import counted
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 # Controls, and the marks that reorder a line, would let a file's text act on the terminal.
 UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+LATEST = 200 * 365 * DAY
 BAR_BYTES = 20 << 20
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
@@ -28,15 +31,18 @@ def printable(text: str) -> str:
 
 
 def file_options(command: Callable) -> Callable:
+    return click.argument("files", nargs=-1, required=True, metavar="FILE...")(format_options(command))
+
+
+def format_options(command: Callable) -> Callable:
     options = [
-        click.argument("files", nargs=-1, required=True, metavar="FILE..."),
         click.option(
             "--column",
             "columns",
             multiple=True,
             metavar="FIELD=NAME",
             callback=_columns,
-            help="The column or key of a field, such as text=Body. With no NAME, the field has none.",
+            help="The column or path of a field, such as text=Body. With no NAME, the field has none.",
         ),
         click.option(
             "--timezone",
@@ -59,6 +65,24 @@ def file_options(command: Callable) -> Callable:
             callback=_encoding,
             help="The files' encoding, such as cp1252. Default: UTF-8.",
         ),
+        click.option(
+            "--tag-separator",
+            default="",
+            metavar="TEXT",
+            help="What alone stands between the tags of a cell, such as / or ' '.",
+        ),
+        click.option(
+            "--default-time",
+            default="",
+            metavar="TIME",
+            help="The time of posts that have none, such as 2024-12-15, or now.",
+        ),
+        click.option("--no-reposts", is_flag=True, help="Leave out retweets, boosts and other reposts."),
+        click.option(
+            "--source-fields",
+            is_flag=True,
+            help="Read JSON by the settings source_fields and source_rules, as the source topic is read.",
+        ),
         click.option("--verbose", "-v", is_flag=True, help="List every bad row, not just the first 20."),
     ]
     for option in reversed(options):
@@ -68,10 +92,9 @@ def file_options(command: Callable) -> Callable:
 
 @contextmanager
 def reading(
-    verb: str, files: tuple[str, ...], verbose: bool, **options: Any
+    verb: str, files: tuple[str, ...], verbose: bool, no_reposts: bool, source_fields: bool, **options: Any
 ) -> Iterator[tuple["Reader", Iterator["Batch"]]]:
     """Gives the reader and its batches. Shows progress on a terminal, and at the end what was refused."""
-    from upswell.core.errors import UpswellError
     from upswell.formats.reader import Reader
     from upswell.formats.rows import ReadOptions
 
@@ -81,7 +104,15 @@ def reading(
     # Polars makes a read resume after Ctrl-C, which would leave the command waiting on a quiet pipe.
     signal.siginterrupt(signal.SIGINT, True)
     _keep_freed_memory()
-    reader = Reader(files, ReadOptions(**options), warn, verbose)
+    if options["default_time"] not in ("", "now"):
+        options["default_time"] = str(moment(options["default_time"], options["timezone"], "--default-time"))
+    if source_fields:
+        from upswell.formats.mapping.records import user_mapping
+        from upswell.settings import load_settings
+
+        settings = load_settings(local=False)
+        options["mapping"] = user_mapping(settings.source_fields, settings.source_rules)
+    reader = Reader(files, ReadOptions(**options, reposts=not no_reposts), warn, verbose)
     shown = sys.stderr.isatty() and (reader.size is None or reader.size > BAR_BYTES or verb == "Sending")
     batches = _with_bar(verb, reader) if shown else (batch for batch in reader)
     try:
@@ -93,6 +124,22 @@ def reading(
         if refused := reader.refused.total():
             reasons = "; ".join(f"{count:,} × {reason}" for reason, count in reader.refused.most_common(5))
             warn(f"Left out {counted(refused, 'bad row')}: {reasons}.")
+
+
+def moment(text: str, zone: str, option: str) -> int:
+    """An option's time, in Unix milliseconds."""
+    import numpy as np
+    import polars as pl
+
+    from upswell.formats.cells.dates import Dates
+    from upswell.formats.rows import ReadOptions
+
+    time = None
+    with suppress(UpswellError):
+        time = Dates(option, ReadOptions(timezone=zone)).times(pl.Series([text]), np.ones(1), "")[0]
+    if time is None or not 0 <= time < LATEST:
+        raise click.BadParameter(f"{text!r} is not a time such as 2024-12-15T14:30Z.", param_hint=option)
+    return time
 
 
 def _keep_freed_memory() -> None:
@@ -116,7 +163,7 @@ def _with_bar(verb: str, reader: "Reader") -> Generator["Batch", None, None]:
 
 
 def _columns(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
-    from upswell.formats.columns import field_named
+    from upswell.formats.tables.columns import field_named
 
     chosen = {}
     for pair in pairs:

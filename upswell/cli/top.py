@@ -1,22 +1,21 @@
 """`upswell top`."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
 from upswell.cli.durations import duration
-from upswell.cli.reading import file_options, printable, reading
+from upswell.cli.reading import LATEST, file_options, moment, printable, reading
 from upswell.core.answer import SORTS, WHOLE_INPUT, Answer, Entry, Span, answer
 from upswell.core.errors import UpswellError
-from upswell.core.windows import DAY, WINDOWS
+from upswell.core.windows import DAY, WINDOWS, iso
 from upswell.core.wording import counted
 
 if TYPE_CHECKING:
     from upswell.core.events.parsing import Messages
-
-LATEST = 200 * 365 * DAY
 
 
 @click.command()
@@ -33,6 +32,8 @@ LATEST = 200 * 365 * DAY
 @click.option(
     "--at", metavar="TIME", help="Rank as of this time, from earlier posts only. Default: the last post."
 )
+@click.option("--from", "start", metavar="DAY", help="Only posts of this day or time, and later.")
+@click.option("--to", "end", metavar="DAY", help="Only posts up to this day or time, which is included.")
 @click.option("--every", metavar="STEP", type=duration, help="Give a list at each step, such as 5m.")
 @click.option(
     "--min-authors", type=click.IntRange(1), metavar="N", help="For --sort trending. Default: the setting."
@@ -47,6 +48,8 @@ def top(
     sort: str,
     window: str,
     at: str | None,
+    start: str | None,
+    end: str | None,
     every: int | None,
     min_authors: int | None,
     as_json: bool,
@@ -54,13 +57,15 @@ def top(
 ) -> None:
     """Ranks the hashtags in files, with no server.
 
-    Reads events, CSV, TSV, Parquet, and the JSON of Twitter, Mastodon and Bluesky: files, folders, globs
-    or - (a pipe), compressed or not. Counts are exact. Bad rows are reported and left out.
+    Reads events, CSV, TSV, Parquet, workbooks, and the exports of X, Mastodon, Bluesky and other platforms:
+    files, folders, globs or - (a pipe), compressed or not. Counts are exact. Bad rows are reported and
+    left out.
 
     \b
     Examples:
       upswell top posts.jsonl.gz
       upswell top tweets.csv --lang en -k 20 --json
+      upswell top export.xlsx --from 2024-02-01 --to 2024-02-29
       upswell top archive/ --sort trending --window 1h --at 2024-12-15T14:30Z
     """
     import msgspec
@@ -70,26 +75,38 @@ def top(
     if region and lang:
         raise click.UsageError("Give --region or --lang, not both.")
     scope: dict = {"region": region and region_key(region), "lang": lang and language_key(lang), "kind": kind}
-    moment = None if at is None else _moment(at, options["timezone"])
-    with reading("Reading", **options) as (_, batches):
+    if at and end:
+        raise click.UsageError("Give --at or --to, not both.")
+    until = None if at is None else moment(at, options["timezone"], "--at")
+    period = _period(start, end, options["timezone"])
+    with reading("Reading", **options) as (reader, batches):
         messages = (batch.messages for batch in batches)
-        if (sort, window, moment, every) == ("count", WHOLE_INPUT, None, None):
-            answers = iter([_by_count(messages, k, scope)])
+        if (sort, window, until, every) == ("count", WHOLE_INPUT, None, None):
+            answers = iter([_by_count(messages, k, scope, period)])
         else:
             from upswell.offline.replay import Replay
 
-            replay = Replay(messages, **scope, min_authors=min_authors or _min_authors(sort))
+            replay = Replay(
+                _within(messages, period) if period else messages,
+                **scope,
+                min_authors=min_authors or _min_authors(sort),
+            )
             _tell_repeats(replay.repeats)
-            answers = replay.answers(WINDOWS.get(window), sort, k, moment, every)
+            answers = replay.answers(WINDOWS.get(window), sort, k, until, every)
+    if reader.skipped:
+        click.echo(f"Left out {counted(reader.skipped, 'record')} other than public posts.", err=True)
     for number, one in enumerate(answers):
         click.echo(msgspec.json.encode(one) if as_json else "\n" * (number > 0) + _table(one))
 
 
-def _by_count(messages: Iterator["Messages"], k: int, scope: dict) -> Answer:
+def _by_count(messages: Iterator["Messages"], k: int, scope: dict, period: tuple[int, int] | None) -> Answer:
+    import polars as pl
+
     from upswell.core.events.membership import in_scope
     from upswell.offline.top_count import top_count
 
-    found = top_count(messages, in_scope(**scope), k)
+    counts = in_scope(**scope)
+    found = top_count(messages, counts & pl.col("time").is_between(*period) if period else counts, k)
     if found.first is None or found.last is None:
         raise UpswellError("The input holds deletes, but no post.")
     _tell_repeats(found.repeats)
@@ -97,7 +114,10 @@ def _by_count(messages: Iterator["Messages"], k: int, scope: dict) -> Answer:
         Entry(rank, spelling, count, (count, count), authors, expected=None, score=float(count))
         for rank, (spelling, count, authors) in enumerate(found.leaders.iter_rows(), 1)
     ]
-    return answer(entries, Span(None, found.first, found.last), sort="count", **scope)
+    first, last = (
+        min(max(time, period[0]), period[1]) if period else time for time in (found.first, found.last)
+    )
+    return answer(entries, Span(None, first, last), sort="count", **scope)
 
 
 def _tell_repeats(repeats: int) -> None:
@@ -105,19 +125,40 @@ def _tell_repeats(repeats: int) -> None:
         click.echo(f"Left out {counted(repeats, 'post')} with a repeated or deleted id.", err=True)
 
 
-def _moment(text: str, zone: str) -> int:
-    import numpy as np
+def _period(start: str | None, end: str | None, zone: str) -> tuple[int, int] | None:
+    """The first and the last millisecond. A day as `end` is included whole."""
+    if start is None and end is None:
+        return None
+    if click.get_current_context().get_parameter_source("timezone") == ParameterSource.DEFAULT:
+        from upswell.settings import load_settings
+
+        zone = load_settings(local=False).report_zone
+    first = 0 if start is None else moment(_day(start, "--from") or start, zone, "--from")
+    last = LATEST
+    if end is not None:
+        day = _day(end, "--to")
+        last = moment(f"{day}T23:59:59.999" if day else end, zone, "--to")
+    if first > last:
+        raise click.UsageError("--from is after --to.")
+    return first, last
+
+
+def _day(text: str, option: str) -> str | None:
+    """As 2024-12-15, if the text names a day and no time."""
+    if text.isdigit() and len(text) < 8:  # as Unix time, a year would be a moment of 1970
+        raise click.BadParameter(f"{text!r} is not a day such as 2024-12-15.", param_hint=option)
+    time = moment(text, "UTC", option)
+    is_day = time % DAY == 0 and ":" not in text and not (text.isdigit() and len(text) > 8)
+    return iso(time)[:10] if is_day else None
+
+
+def _within(messages: Iterator["Messages"], period: tuple[int, int]) -> Iterator["Messages"]:
+    """Refuses the posts of other times. Deletes and edits act on their posts, whenever they came."""
     import polars as pl
 
-    from upswell.formats.dates import Dates
-    from upswell.formats.rows import ReadOptions
-
-    moment = None
-    with suppress(UpswellError):
-        moment = Dates("--at", ReadOptions(timezone=zone)).times(pl.Series([text]), np.ones(1), "")[0]
-    if moment is None or not 0 <= moment < LATEST:
-        raise click.BadParameter(f"{text!r} is not a time such as 2024-12-15T14:30Z.", param_hint="--at")
-    return moment
+    outside = pl.col("kind").is_in(["post", "search"]) & ~pl.col("time").is_between(*period)
+    reason = pl.when(outside).then(pl.lit("outside the period")).otherwise("reason")
+    return (replace(some, posts=some.posts.with_columns(reason=reason)) for some in messages)
 
 
 def _min_authors(sort: str) -> int:

@@ -1,4 +1,7 @@
-"""Ids for rows that have none, one that a spreadsheet has rounded, or only their number in a file."""
+"""Content-based ids for rows that have none, one that a spreadsheet has rounded, or only their row number.
+
+The same file always gives the same ids.
+"""
 
 from dataclasses import replace
 

@@ -1,38 +1,34 @@
-"""The one reader behind `upswell top` and `upswell ingest`."""
+"""The one reader behind `upswell top`, `ingest` and `sample`: a pipeline from files to validated events.
 
-import codecs
+Blocks keep their order. A bad row is counted with its reason and left out, and a file that gives no post is
+an error that names the cause.
+"""
+
 import operator
-import shutil
 import sys
 import time
 import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
 from pathlib import Path
-from tempfile import TemporaryFile
 
 import polars as pl
 
 from upswell.core.errors import UpswellError
-from upswell.core.events.decoding import FIELDS, NOT_UTF8
+from upswell.core.events.decoding import FIELDS, NOT_UTF8, not_public
 from upswell.core.events.parsing import Messages, check_events
-from upswell.formats.columns import LOOKED_FOR
-from upswell.formats.delimited import read_delimited
-from upswell.formats.documents import decoded, json_items, json_lines, read_json
+from upswell.core.events.strings import as_arrow
+from upswell.core.events.visibility import redacted
+from upswell.core.wording import counted
+from upswell.formats.detection import tables_in
+from upswell.formats.files import DAMAGE, PIPE, Source, find_files, open_sources
 from upswell.formats.ids import IdMaker
+from upswell.formats.mapping.records import encode_events
+from upswell.formats.platforms.history import History
 from upswell.formats.rows import PendingRows, ReadOptions, Rows, Unreadable
-from upswell.formats.sources import (
-    BLOCK_BYTES,
-    DAMAGE,
-    JSON_SUFFIXES,
-    PIPE,
-    TABLE_SUFFIXES,
-    Source,
-    find_files,
-    open_sources,
-)
+from upswell.formats.tables.columns import LOOKED_FOR
+from upswell.formats.tables.tag_rows import merged_by_post
 from upswell.threads import side_by_side
 
 SHOWN = 20
@@ -46,18 +42,36 @@ HINTS = {
 class Batch:
     messages: Messages
     rows: Rows
+    source: str
+    endless: bool
+    """Whether it comes from a pipe."""
+
+    def untimed(self) -> tuple[int, int]:
+        """How many of its posts have no time, and how many there are."""
+        posts, stamps = self.messages.posts, self.rows.fields.columns["timestamp"]
+        if not stamps.null_count:
+            return 0, len(posts)
+        counts = posts["reason"].is_null() & posts["kind"].is_in(["post", "search"])
+        return int((pl.Series(stamps.is_null()) & counts).sum()), int(counts.sum())
 
     def encoded(self) -> list[bytes]:
         """The valid rows as messages for Kafka."""
         valid = self.messages.posts["reason"].is_null()
         if self.rows.messages is not None:
-            return [message.strip() for message in self.rows.messages.filter(valid).to_list()]
-        filled = (
-            pl.Series(name, one)
-            for name, one in self.rows.fields.columns.items()
-            if one.null_count < len(one)
-        )
-        return pl.DataFrame(filled).filter(valid).write_ndjson().encode().splitlines() if valid.any() else []
+            return [message.strip() for message in redacted(self.rows.messages.filter(valid)).to_list()]
+        events = pl.DataFrame([pl.Series(name, one) for name, one in self.rows.fields.columns.items()])
+        if (hidden := not_public(self.rows.fields.columns["visibility"])).any():
+            events = events.with_columns(pl.when(pl.Series(~hidden)).then(pl.exclude("postId")).name.keep())
+            events = events.with_columns(events["kind"].scatter(hidden.nonzero()[0], "delete"))
+        return encode_events(events.filter(valid))
+
+    def keys(self) -> list[str | None] | None:
+        """For `encoded`: an edit's post id, so that a post's edits share a partition and keep their order."""
+        posts = self.messages.posts
+        if not (edits := posts["kind"] == "edit").any():
+            return None
+        ids = pl.Series(self.rows.fields.columns["postId"])
+        return ids.zip_with(edits, ids.clear(len(ids))).filter(posts["reason"].is_null()).to_list()
 
 
 class Reader:
@@ -73,6 +87,7 @@ class Reader:
         """Bytes to read; None if a pipe is among the files."""
         self.position = self.valid = self.uses = self.skipped = 0
         self.refused: Counter[str] = Counter()
+        self._history = History()
         self.numbered: list[str] = []
         """The first row of each table whose ids count 1, 2, 3."""
 
@@ -114,91 +129,69 @@ class Reader:
             ) from None
 
     def _read_source(self, source: Source) -> Iterator[Batch]:
-        # Working ahead would hold back a pipe's last rows until more came.
-        run: Callable = map if source.pipe else side_by_side
-        ids, before, notes = IdMaker(self.numbered), self.valid, set[str]()
-        complete = map(ids.complete, run(operator.call, _pending_rows(source, self._options)))
-        for batch in run(_checked, complete):
-            for note in sorted({*batch.rows.notes, *_untimed(batch)} - notes):
-                self._warn(f"{source.name}: {note}.")
-                notes.add(note)
-            self._count(source, batch)
-            yield batch
+        valid, skipped, refused = self.valid, self.skipped, self.refused.copy()
+        for name, pending in tables_in(source, self._options, self._history):
+            yield from self._read_table(name, pending, bool(source.pipe))
         if source.damage:
             self.refused["file: damaged"] += 1
             self._warn(f"{source.name}: {source.damage}.")
-        if self.valid == before:
-            raise Unreadable(f"no readable post. {LOOKED_FOR}")
+        if self.valid == valid:
+            raise Unreadable(_why_none(self.refused - refused, self.skipped - skipped))
 
-    def _count(self, source: Source, batch: Batch) -> None:
+    def _read_table(self, name: str, pending: Iterator[PendingRows], endless: bool) -> Iterator[Batch]:
+        def checked(rows: Rows) -> Batch:
+            rows = _dated(rows, self._options.default_time)
+            return Batch(check_events(rows.fields, time.time_ns() // 1_000_000), rows, name, endless)
+
+        # Working ahead would hold back a pipe's last rows until more came.
+        run: Callable = map if endless else side_by_side
+        ids, notes = IdMaker(self.numbered), set[str]()
+        for batch in run(checked, map(ids.complete, merged_by_post(run(operator.call, pending)))):
+            self._count(batch)
+            yield batch
+            untimed = [] if self._options.default_time else _untimed(batch)
+            for note in sorted({*batch.rows.notes, *untimed} - notes):
+                self._warn(f"{name}: {note}.")
+                notes.add(note)
+
+    def _count(self, batch: Batch) -> None:
         reasons = batch.messages.posts["reason"]
         self.valid += reasons.null_count()
         self.uses += len(batch.messages.uses)
-        self.skipped += batch.rows.skipped
+        self.skipped += batch.rows.skipped + int(not_public(batch.rows.fields.columns["visibility"]).sum())
         if reasons.null_count() == len(reasons):
             return
         reasons = reasons.replace({reason: f"{reason}; {hint}" for reason, hint in HINTS.items()})
         bad = reasons.is_not_null().arg_true()
         for row in bad if self._verbose else bad.head(max(SHOWN - self.refused.total(), 0)):
-            self._warn(f"{source.name}, {batch.rows.unit} {batch.rows.places[row]}: {reasons[row]}")
+            self._warn(f"{batch.source}, {batch.rows.unit} {batch.rows.places[row]}: {reasons[row]}")
         self.refused.update(dict(reasons.drop_nulls().value_counts().iter_rows()))
+
+
+def _why_none(refused: Counter[str], skipped: int) -> str:
+    if refused:
+        reason, count = refused.most_common(1)[0]
+        return f"no readable post. {counted(count, 'row')} failed on {reason}."
+    if skipped:
+        return f"no public post among its {counted(skipped, 'record')}."
+    return f"no readable post. {LOOKED_FOR}"
 
 
 def _untimed(batch: Batch) -> list[str]:
     """Among old posts, one with no time would move the end of the input to the present, unseen."""
-    stamps, posts = batch.rows.fields.columns["timestamp"], batch.messages.posts
-    if not 0 < stamps.null_count < len(stamps):
-        return []
-    untimed = pl.Series(stamps.is_null()) & posts["reason"].is_null() & (posts["kind"] != "delete")
-    return ["some posts have no time, and get the present time"] * untimed.any()
+    untimed, posts = batch.untimed()
+    if untimed and untimed == posts:
+        return ["no column of times was found, so posts get the present time"]
+    return ["some posts have no time, and get the present time"] * bool(untimed)
+
+
+def _dated(rows: Rows, default_time: str) -> Rows:
+    stamps = rows.fields.columns["timestamp"]
+    if default_time in ("", "now") or not stamps.null_count:
+        return rows
+    rows.fields.columns["timestamp"] = as_arrow(pl.Series(stamps).fill_null(default_time))
+    return replace(rows, messages=None)
 
 
 def _is_stored(path: Path) -> bool:
     return str(path) != PIPE and path.is_file()
-
-
-def _checked(rows: Rows) -> Batch:
-    return Batch(check_events(rows.fields, time.time_ns() // 1_000_000), rows)
-
-
-def _pending_rows(source: Source, options: ReadOptions) -> Iterator[PendingRows]:
-    if source.file.peek(4).startswith(b"PAR1"):
-        from upswell.formats.parquet import read_parquet  # slow to import
-
-        with TemporaryFile() as copy:
-            # Parquet is read from its end, which a pipe or a compressed file can't give.
-            if not (direct := source.stored):
-                shutil.copyfileobj(source.file, copy)
-            yield from read_parquet(source.name, source.file if direct else copy, options)
-        return
-    blocks, head = source.blocks(options.encoding), b""
-    for block in blocks:
-        head += block
-        if len(head) >= BLOCK_BYTES or b"\n" in head.removeprefix(codecs.BOM_UTF8).lstrip():
-            break
-    head = head.removeprefix(codecs.BOM_UTF8)
-    if not head.strip():
-        raise Unreadable(f"{source.damage or 'the file is empty'}. {LOOKED_FOR}")
-    if head[:4096].count(b"\0") > 16:
-        raise Unreadable("not text, Parquet or a known compression. For UTF-16, add --encoding utf-16-le.")
-    blocks = chain([head], blocks)
-    if b"\r" in head and b"\n" not in head.rstrip():
-        head, blocks = (
-            head.replace(b"\r", b"\n"),
-            (block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") for block in blocks),
-        )
-    first, *others = head.lstrip().split(b"\n", SHOWN)[:SHOWN]
-    has_objects = any(line.startswith(b"{") and isinstance(decoded(line), dict) for line in [first, *others])
-    if first.startswith(b"[") and source.suffixes.isdisjoint(TABLE_SUFFIXES):
-        is_pages = (source.pipe or any(map(bytes.strip, others))) and decoded(first) is not None
-        records, unit = (json_lines(blocks), "line") if is_pages else (json_items(blocks, True), "item")
-    elif has_objects:
-        records, unit = json_lines(blocks), "line"
-    elif first.rstrip() == b"{":
-        records, unit = json_items(blocks, False), "item"
-    elif first.startswith(b"{") or source.suffixes & JSON_SUFFIXES:
-        records, unit = json_lines(blocks), "line"
-    else:
-        yield from read_delimited(source.name, blocks, options)
-        return
-    yield from read_json(source.name, records, unit, options)

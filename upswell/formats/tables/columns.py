@@ -1,4 +1,7 @@
-"""Which column of a table, or key of a flat JSON object, holds which field of an event."""
+"""Matches the columns of a table, or the keys of flat JSON, with the fields of events by their usual names.
+
+A name that the user chose always wins, and no column serves two fields.
+"""
 
 import re
 from collections.abc import Sequence
@@ -7,26 +10,34 @@ from upswell.formats.rows import Unreadable
 
 # In order of preference, without letter case, spaces or punctuation.
 USUAL_NAMES = {
-    "postId": "postid idstr tweetid statusid messageid eventid id uuid",
-    "hashtags": "hashtags hashtag tags tag entitieshashtags",
-    "text": "text fulltext rawcontent content tweet tweettext posttext post message body caption query",
+    "postId": "postid idstr tweetid statusid messageid eventid id uuid uri",
+    "hashtags": "hashtags hashtag tags tag entitieshashtags hashtagnames tagnames tagname",
+    "text": "text fulltext rawcontent content tweet tweettext posttext post message body caption query"
+    " desc videodescription captiontext",
     "timestamp": "timestamp createdat datetime timestamputc createdutc createtime postedat publishedat"
-    " tweetcreated tweetcreatedat created published creationdate postdate tweetdate date time timestampms ts",
+    " tweetcreated tweetcreatedat created published creationdate postdate tweetdate date time timestampms ts"
+    " createtimeiso takenat creationtime",
     "region": "region country countrycode",
     "lang": "lang language langs languagecode",
     "userId": "userid authorid accountid useridstr username authorusername userusername screenname"
-    " userscreenname handle author user account",
+    " userscreenname handle author user account ownerid owneruserid ownerusername authormetaid"
+    " authormetaname authordid authorhandle accountacct pubkey",
     "userWeight": "userweight",
     "userCreatedAt": "usercreatedat authorcreatedat accountcreatedat usercreated",
     "client": "client sourcelabel source",
     "kind": "kind",
-    # These two are not fields: one keeps private statuses out, and one completes a column of dates.
-    "visibility": "visibility",
+    "visibility": "visibility privacy privacystatus",
+    # The rest are not fields. Three are flags, and two complete a column of dates.
+    "private": "isprivate private privateitem userprotected authorprotected userisprivate",
+    "bot": "isbot bot accountbot userbot userisbot authorisbot",
+    "repost": "isretweet isrepost isreblog retweet retweetedstatusid retweetedstatusidstr retweetid reblogid"
+    " referencedtweetsretweetedid",
     "clock": "time",
+    "offset": "timezone",
 }
 LOOKED_FOR = (
-    "Looked for a column or key named hashtags, tags, text or content, and for the records of Twitter,"
-    " Mastodon and Jetstream. Name another with --column text=NAME or --column hashtags=NAME."
+    "Looked for a column or key named hashtags, tags, text or content, and for the records of known"
+    " platforms. Name another with --column text=NAME or --column hashtags=NAME."
 )
 
 
@@ -51,7 +62,15 @@ def match_columns(names: Sequence[str], chosen: dict[str, str]) -> dict[str, str
         )
         if field not in settled and (name := next(found, None)):
             matched[field] = name
+    if "hashtags" not in settled | matched.keys() and (numbered := numbered_tags(names, None)):
+        matched["hashtags"] = numbered[0]
     return matched
+
+
+def numbered_tags(names: Sequence[str], first: str | None) -> list[str]:
+    """Columns such as `tag2` and `hashtags/1/name`, other than `first`, which must be one of them."""
+    numbered = [name for name in names if re.fullmatch(r"(?:hash)?tags?[0-9]+(?:name|text)?", _key(name))]
+    return [name for name in numbered if name != first] if first is None or first in numbered else []
 
 
 def require_columns(names: Sequence[str], chosen: dict[str, str]) -> dict[str, str]:

@@ -1,4 +1,7 @@
-"""From what the user named to blocks of UTF-8: files, folders, globs and pipes, compressed or not."""
+"""Opens what the user named, as blocks of UTF-8: files, folders, globs and pipes, compressed or not.
+
+Memory is bounded by `BLOCK_BYTES` and `MAX_LINE_BYTES`, and a quiet pipe holds back nothing that it gave.
+"""
 
 import bz2
 import codecs
@@ -6,12 +9,14 @@ import glob
 import gzip
 import io
 import lzma
+import re
 import select
 import time
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -25,7 +30,11 @@ PIPE_PAUSE, PIPE_PATIENCE = 0.02, 0.2
 MAX_LINE_BYTES = 64 << 20
 JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
 TABLE_SUFFIXES = {".csv", ".tsv", ".tab"}
-SUFFIXES = JSON_SUFFIXES | TABLE_SUFFIXES | {".parquet", ".txt", ".gz", ".bz2", ".xz", ".zst", ".zip", ""}
+WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+OTHER_SUFFIXES = {".parquet", ".txt", ".gz", ".bz2", ".xz", ".zst", ".zip", ""}
+SUFFIXES = JSON_SUFFIXES | TABLE_SUFFIXES | WORKBOOK_SUFFIXES | OTHER_SUFFIXES
+# Of the scripts in X's archive, these hold the account's tweets.
+TWEET_SCRIPTS = re.compile(r"(?:(?:deleted-|community-)?tweets?(?:-part\d+)?|\d{4}_\d\d)\.js")
 DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
@@ -45,6 +54,8 @@ class Source:
     """Whether `file` is on disk as it is read, so that it can be read in any order."""
     damage: str = ""
     """Why the blocks ended early."""
+    beside: Callable[[str], bytes | None] = lambda _: None
+    """The content of another file in the same folder."""
 
     @property
     def suffixes(self) -> set[str]:
@@ -87,7 +98,7 @@ def find_files(name: str) -> list[Path]:
             raise UpswellError(f"{name}: no such file or folder.")
     files = [file for match in matches for file in (_inside(match) if match.is_dir() else [match])]
     if not files:
-        raise UpswellError(f"{name}: the folder holds no JSON, CSV, TSV or Parquet file.")
+        raise UpswellError(f"{name}: the folder holds no JSON, CSV, TSV, Parquet or Excel file.")
     return list(dict.fromkeys(files))
 
 
@@ -97,18 +108,24 @@ def open_sources(path: Path, file: Any) -> Iterator[Source]:
     pipe, start = None if file.seekable() else file, file.peek(6)
     if start.startswith(b"PK\x03\x04"):
         if pipe:
-            raise UpswellError(f"{name}: a ZIP archive can't be read from a pipe. Name the file instead.")
+            raise UpswellError(f"{name}: a workbook or ZIP can't be read from a pipe. Name the file.")
         with zipfile.ZipFile(file) as archive:
             if {"[Content_Types].xml", "mimetype"} & set(archive.namelist()):
-                raise UpswellError(f"{name}: a spreadsheet's own format can't be read. Save it as CSV.")
+                file.seek(0)
+                yield Source(name, file, pipe, stored=True)  # a workbook
+                return
             for member in archive.infolist():
                 if member.flag_bits & 1:
                     raise UpswellError(f"{name}: the archive is encrypted. Unpack it first.")
                 if not member.is_dir() and _holds_data(PurePath(member.filename)):
-                    yield Source(f"{name}/{member.filename}", archive.open(member), pipe)
+                    beside = partial(
+                        _beside, zipfile.Path(archive, member.filename[: member.filename.rfind("/") + 1])
+                    )
+                    yield Source(f"{name}/{member.filename}", archive.open(member), pipe, beside=beside)
         return
     decompress = next((opener for magic, opener in DECOMPRESSORS.items() if start.startswith(magic)), None)
-    yield Source(name, decompress(file) if decompress else file, pipe, stored=not (pipe or decompress))
+    content, beside = decompress(file) if decompress else file, partial(_beside, path.parent)
+    yield Source(name, content, pipe, stored=not (pipe or decompress), beside=beside)
 
 
 def whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
@@ -125,6 +142,10 @@ def whole_lines(blocks: Iterator[bytes]) -> Iterator[bytes]:
         yield rest + b"\n"
 
 
+def _beside(folder: Path | zipfile.Path, name: str) -> bytes | None:
+    return (folder / name).read_bytes() if (folder / name).exists() else None
+
+
 def _inside(folder: Path) -> list[Path]:
     return sorted(
         path for path in folder.rglob("*") if _holds_data(path.relative_to(folder)) and path.is_file()
@@ -132,9 +153,9 @@ def _inside(folder: Path) -> list[Path]:
 
 
 def _holds_data(path: PurePath) -> bool:
-    hidden = any(part.startswith((".", "_")) for part in path.parts)
+    hidden = any(part.startswith((".", "_", "~$")) for part in path.parts)
     return (
-        path.suffix.lower() in SUFFIXES
+        (path.suffix.lower() in SUFFIXES or bool(TWEET_SCRIPTS.fullmatch(path.name)))
         and not hidden
         and not path.name.upper().startswith(("LICENSE", "README"))
     )

@@ -1,4 +1,7 @@
-"""CSV and its kin, read by Arrow a block at a time, with the line that each row starts on."""
+"""Reads CSV and its kin with Arrow, a block at a time, and keeps the line that each row starts on.
+
+The header is the line, and the separator the one, that name the most fields. A bad row spoils no other.
+"""
 
 import csv
 import io
@@ -15,10 +18,10 @@ import pyarrow.csv
 
 from upswell.core.events.decoding import NOT_UTF8
 from upswell.core.events.limits import MAX_EVENT_BYTES
-from upswell.formats.columns import match_columns
-from upswell.formats.rows import PendingRows, ReadOptions
-from upswell.formats.sources import whole_lines
-from upswell.formats.tables import Table
+from upswell.formats.files import whole_lines
+from upswell.formats.rows import PendingRows, ReadOptions, Unreadable
+from upswell.formats.tables.columns import LOOKED_FOR, match_columns
+from upswell.formats.tables.table import Table
 
 SEPARATORS = ",\t;|"
 TITLE_LINES = 50
@@ -34,21 +37,27 @@ class Header:
     names: list[str]
 
 
-def read_delimited(source: str, blocks: Iterator[bytes], options: ReadOptions) -> Iterator[PendingRows]:
+def read_delimited(
+    source: str, blocks: Iterator[bytes], options: ReadOptions, unit: str = "line", surely: bool = True
+) -> Iterator[PendingRows]:
+    """`surely` says that the file is known to be a table, by its name or its format."""
     blocks, head = map(_valid, whole_lines(blocks)), b""
     # A pipe may bring a title well before the header.
     for block in blocks:
         head += block
         lines = head.split(b"\n", TITLE_LINES)
-        header = _find_header(lines[:TITLE_LINES], options)
+        header = find_header(lines[:TITLE_LINES], options)
         if len(lines) > TITLE_LINES or len(match_columns(header.names, options.columns)) > 1:
             break
+    if not _is_header(header, lines, options, surely):
+        opening = head.lstrip()[:40].decode(errors="replace").partition("\n")[0]
+        raise Unreadable(f'not JSON or a table with a header: it begins "{opening}". {LOOKED_FOR}')
     table = Table(source, header.names, options)
     body = chain([b"\n".join(lines[header.index + 1 :])], blocks)
     for records in _whole_records(body, header):
         records = _without_filler(records, header.names)
         cells = records.select(CELLS).rename(dict(zip(records.columns, header.names, strict=False)))
-        yield table.pending(cells, records["line"].to_numpy(), "line", records["reason"])
+        yield table.pending(cells, records["line"].to_numpy(), unit, records["reason"])
 
 
 def _valid(block: bytes) -> bytes:
@@ -61,7 +70,7 @@ def _valid(block: bytes) -> bytes:
     return block
 
 
-def _find_header(lines: list[bytes], options: ReadOptions) -> Header:
+def find_header(lines: list[bytes], options: ReadOptions) -> Header:
     """The line and separator that name the most fields."""
 
     def merit(header: Header) -> tuple:
@@ -88,6 +97,18 @@ def _find_header(lines: list[bytes], options: ReadOptions) -> Header:
         f"{name} ({n + 1})" if name in best.names[:n] else name for n, name in enumerate(best.names)
     ]
     return best
+
+
+def _is_header(header: Header, lines: list[bytes], options: ReadOptions, surely: bool) -> bool:
+    """In prose, markup or code, a line such as `text:` or `<body>` may happen to name one field."""
+    named = match_columns(header.names, options.columns)
+    if len(named) != 1:
+        return bool(named) or len(header.names) > 1 or surely
+    alone = sum(map(bool, header.names)) == 1
+    is_first = not any(line.strip() for line in lines[: header.index])
+    if not alone and (surely or is_first):
+        return True
+    return (surely or is_first) and not re.search(r"[:=<>{}\[\]]", next(iter(named.values())))
 
 
 def _cells(record: str, separator: str) -> list[str]:

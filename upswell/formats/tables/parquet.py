@@ -1,4 +1,4 @@
-"""Parquet, a batch of rows at a time."""
+"""Reads Parquet a batch of rows at a time, with nested fields as columns and every value as text."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from upswell.formats.rows import PendingRows, ReadOptions, Unreadable
-from upswell.formats.tables import Table
+from upswell.formats.tables.table import Table
 
 BATCH_ROWS = 100_000
 
@@ -19,7 +19,7 @@ def read_parquet(source: str, file: Any, options: ReadOptions) -> Iterator[Pendi
         parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20)
         table, first = None, 1
         for batch in parquet.iter_batches(BATCH_ROWS, use_threads=False):
-            flat = pa.Table.from_batches([batch]).flatten()
+            flat = pa.Table.from_batches([batch]).flatten().flatten()
             texts = (_as_text(pl.Series(name, flat[n])) for n, name in enumerate(flat.column_names))
             cells = pl.DataFrame([text for text in texts if text is not None])
             table = table or Table(source, cells.columns, options)

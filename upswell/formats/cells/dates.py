@@ -1,8 +1,14 @@
-"""Times as people and spreadsheets write them."""
+"""Parsing of times as people and spreadsheets write them, in any locale.
+
+The time of day is split off in columns, and each distinct day is read once. Nothing is guessed: a date that
+could be day-first or month-first, or a zone's name with several meanings, needs an option.
+"""
 
 import re
 from contextlib import suppress
-from datetime import date, datetime, timedelta
+from datetime import datetime, timedelta
+from functools import cache
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -18,6 +24,26 @@ CLOCK = (
     r"(?i)(?:^|T|\s|,)(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})(?<seconds>:[0-9]{2}(?:[.,][0-9]+)?)?"
     r"\s*(?:(?<half>[AP])\.?M\.?)?\s*(?<zone>(?:UTC|GMT)?[+-][0-9]{2}(?::?[0-9]{2})?|Z|UTC|GMT)?"
 )
+# Other locales' times of day, in the form that CLOCK takes: 11.35, 11h35, 午後3時05分, 오후 3:05, 3:05 p. m.
+CLOCK_FORMS = {
+    r"\s*\([^()]*\)$": "",
+    r"(?i)(\d\D*\s)([0-2]?\d)\.(\d\d)\.(\d\d)((?:\s+[^\d\s]\S*)*)$": "$1$2:$3:$4$5",
+    r"(?i)(\d\D*\s)([0-2]?\d)(?:\.|\s?h\s?)(\d\d)(\s*[ap]\.?m\.?|(?:\s+[^\d\s]\S*)*)$": "$1$2:$3$4",
+    r"(\d{1,2})[時时点시]\s*(\d)[分분]": "${1}時0${2}分",
+    r"(\d{1,2})[時时点시]\s*(\d\d)[分분]\s*(\d\d)[秒초]": " $1:$2:$3",
+    r"(\d{1,2})[時时点시]\s*(\d\d)[分분]": " $1:$2",
+    r"(?:午前|上午|오전)\s*([\d:]+)": " $1 AM",
+    r"(?:午後|下午|오후)\s*([\d:]+)": " $1 PM",
+    r"(?i)(:\d\d)\s*(?:a\.\sm\.|π\.?μ\.?|ص|SA\b|ÖÖ)": "$1 AM",
+    r"(?i)(:\d\d)\s*(?:p\.\sm\.|μ\.?μ\.?|م|CH\b|ÖS)": "$1 PM",
+    r"([日일])(\d)": "$1 $2",
+    r"(UTC|GMT)([+-])(\d)(:\d\d)?$": "$1${2}0$3$4",
+}
+# Each of these is the name of several zones.
+UNCLEAR_ZONE = re.compile(r"\b(?:AST|BST|CST|GST|IST|SST|(?:[A-Z][\w.]* )+(?:Standard |Daylight )?Time)\b")
+TWITTER = r"^[A-Z][a-z]{2} [A-Z][a-z]{2} [0-9]{2} [0-9:]{8} [+-][0-9]{4} [0-9]{4}$"
+# The library takes long to refuse a text, so it isn't asked about more than this many that it can't read.
+MAX_UNREAD_DAYS = 20
 FILLERS = re.compile(r"\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|\bat\b|\bof\b|(?<=\d)(?:st|nd|rd|th)\b")
 FIXED = r"(?i)^[0-9.]+(?:e\+?[0-9]+)?$|:[0-9.,]+ ?(?:Z|UTC|GMT|[+-][0-9:]+)$"
 # Numbers that are not Unix times: 20240131, 20240131235959, and a spreadsheet's days since 1899.
@@ -34,6 +60,7 @@ class Dates:
         self._source, self._zone = source, options.timezone
         self._order = options.date_format if options.date_format in ORDERS else ""
         self._format = "" if self._order else options.date_format
+        self._unread = 0
 
     def are_ready(self, cells: pl.Series) -> bool:
         """Whether all are RFC 3339, and so need no reading here."""
@@ -43,6 +70,7 @@ class Dates:
         """Unix milliseconds, or null for what is not a time."""
         if self._format:
             cells = self._by_format(cells)
+        cells = from_twitter(cells)
         if len(rows := cells.str.contains(f"{DIGITS}|{SERIAL}|{ROUNDED}").arg_true()):
             cells = cells.clone().scatter(rows, _spelled_out(cells.gather(rows)))
         times = parse_times(as_arrow(cells))
@@ -78,24 +106,47 @@ class Dates:
 
     def _as_iso(self, cells: pl.Series, places: np.ndarray, unit: str) -> pl.Series:
         # A file has few distinct days, so they are read one by one, and the times of day all at once.
+        written = cells
+        if not cells.str.contains(r"^[0-9/.-]+(?:[ T][0-9]+:[0-9:]+(?: [AP]M)?)?$").all():
+            for pattern, replacement in CLOCK_FORMS.items():
+                cells = cells.str.replace(pattern, replacement)
         days = cells.str.replace(CLOCK, " ")
-        readings = {day: _readings(day) for day in days.unique(maintain_order=True)}
+        readings = {day: self._readings(day) for day in days.unique(maintain_order=True)}
         if not self._order:
-            self._settle_order(readings, days, cells, places, unit)
+            self._settle_order(readings, days, written, places, unit)
         read = [found.get(self._order or "day-first") for found in readings.values()]
+
+        def by_day(texts: list) -> pl.Series:
+            return days.replace_strict(list(readings), pl.Series(texts, dtype=pl.String))
+
+        named_zones = by_day([day.strftime("%z") if day else "" for day in read])
         hour, half = pl.col("hour").cast(pl.Int32), pl.col("half").str.to_uppercase()
         hour = pl.when(half.is_null() | (hour > 12)).then(hour).otherwise(hour % 12 + 12 * (half == "P"))
         iso = pl.concat_str(
-            days.replace_strict(list(readings), pl.Series(read, dtype=pl.Date)).cast(pl.String),
+            by_day([day and day.date().isoformat() for day in read]),
             pl.format("T{}:{}", hour.cast(pl.String).str.zfill(2), "minute").fill_null("T00:00"),
             pl.col("seconds").fill_null(""),
-            pl.col("zone").str.replace(r"(?i)(?:UTC|GMT)([+-])", "$1").fill_null(""),
+            pl.col("zone").str.replace(r"(?i)(?:UTC|GMT)([+-])", "$1").fill_null(named_zones),
         )
         return cells.str.extract_groups(CLOCK).struct.unnest().select(iso).to_series()
 
+    def _readings(self, day: str) -> dict[str, datetime]:
+        """The date under each order of day and month that makes it one, with any zone that it names."""
+        if self._zone != "UTC":
+            day = UNCLEAR_ZONE.sub(" ", day)
+        if (found := _english_readings(day)) or self._unread >= MAX_UNREAD_DAYS or UNCLEAR_ZONE.search(day):
+            return found
+        # More numbers than a date has are a time of day in an unknown form, which must not be dropped.
+        if len(day) < 60 and 2 <= len(re.findall(r"\d+", day)) <= 3 and re.search(r"[^\W\d]", day):
+            has_order = re.search(r"(?<![\d./-])\d\d?[./-] ?\d\d?[./-]", day)
+            read = {order: _parser(order if has_order else "").get_date_data(day) for order in ORDERS}
+            found = {order: one.date_obj for order, one in read.items() if one.date_obj}
+            self._unread += not found
+        return found
+
     def _settle_order(
         self,
-        readings: dict[str, dict[str, date]],
+        readings: dict[str, dict[str, datetime]],
         days: pl.Series,
         cells: pl.Series,
         places: np.ndarray,
@@ -119,8 +170,25 @@ class Dates:
             )
 
 
-def _readings(day: str) -> dict[str, date]:
-    """The date under each order of day and month that makes it one."""
+def from_twitter(cells: pl.Series) -> pl.Series:
+    """Turns `Wed May 01 10:00:00 +0000 2024` into RFC 3339, and leaves other cells as they are."""
+    if not len(rows := cells.str.contains(TWITTER).arg_true()):
+        return cells
+    written = cells.gather(rows)
+    times = written.str.slice(4).str.to_datetime("%b %d %H:%M:%S %z %Y", time_unit="ms", strict=False)
+    return cells.clone().scatter(rows, times.dt.to_string("%Y-%m-%dT%H:%M:%SZ").fill_null(written))
+
+
+@cache
+def _parser(order: str) -> Any:
+    from dateparser.date import DateDataParser  # slow to import
+
+    ordered = {"day-first": {"DATE_ORDER": "DMY"}, "month-first": {"DATE_ORDER": "MDY"}}.get(order, {})
+    settings: Any = {"STRICT_PARSING": True, "PARSERS": ["absolute-time"], **ordered}
+    return DateDataParser(settings=settings)
+
+
+def _english_readings(day: str) -> dict[str, datetime]:
     words = re.findall(r"\d+|[^\W\d]+", FILLERS.sub(" ", day[:60].lower()))
     if len(words) != 3:
         return {}
@@ -129,7 +197,7 @@ def _readings(day: str) -> dict[str, date]:
     for order, formats in ORDERS.items():
         for form in reversed(PLAIN_FORMATS + formats):
             with suppress(ValueError):
-                found[order] = datetime.strptime(text, form).date()  # noqa: DTZ007
+                found[order] = datetime.strptime(text, form)  # noqa: DTZ007
     return found
 
 

@@ -1,0 +1,1 @@
+"""The connector that reads posts from a topic of the user's own."""
