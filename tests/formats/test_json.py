@@ -89,7 +89,8 @@ def test_a_cut_archive_gives_what_it_holds_and_says_so(tmp_path):
     ("content", "message"),
     [
         ("", "is empty. Looked for"),
-        ("[]", "no readable post. Looked for"),
+        ("[]", "holds no row or record"),
+        ("id,text\n", "holds no row or record"),
         ([{"name": "x", "size": 1}], "columns: name, size. Looked for"),
         ("Dear diary,\nnothing today\n", "Looked for"),
         ("Notes\n\nText\nabout #tea\n", "not JSON or a table with a header"),

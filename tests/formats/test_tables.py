@@ -69,6 +69,8 @@ def test_cells_of_tags(tmp_path):
         "<a><b>",
         "|a|b|",
         "a\nb",
+        "a\tb",
+        '<a href="/a">#a</a>&nbsp;<a href="/b">#b</a>',
         "[a, b]",
         "‘a’, ‘b’",
     ]

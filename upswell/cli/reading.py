@@ -107,11 +107,10 @@ def reading(
     if options["default_time"] not in ("", "now"):
         options["default_time"] = str(moment(options["default_time"], options["timezone"], "--default-time"))
     if source_fields:
-        from upswell.formats.mapping.records import user_mapping
         from upswell.settings import load_settings
 
         settings = load_settings(local=False)
-        options["mapping"] = user_mapping(settings.source_fields, settings.source_rules)
+        options["mapping"] = settings.source_fields, settings.source_rules
     reader = Reader(files, ReadOptions(**options, reposts=not no_reposts), warn, verbose)
     shown = sys.stderr.isatty() and (reader.size is None or reader.size > BAR_BYTES or verb == "Sending")
     batches = _with_bar(verb, reader) if shown else (batch for batch in reader)

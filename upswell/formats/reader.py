@@ -174,7 +174,7 @@ def _why_none(refused: Counter[str], skipped: int) -> str:
         return f"no readable post. {counted(count, 'row')} failed on {reason}."
     if skipped:
         return f"no public post among its {counted(skipped, 'record')}."
-    return f"no readable post. {LOOKED_FOR}"
+    return "no readable post, as it holds no row or record."
 
 
 def _untimed(batch: Batch) -> list[str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -10,9 +9,6 @@ import pyarrow as pa
 
 from upswell.core.events.decoding import FIELDS, Faults, Fields
 from upswell.core.events.strings import TEXT, as_arrow
-
-if TYPE_CHECKING:
-    from upswell.formats.mapping.records import Mapping
 
 
 @dataclass(frozen=True)
@@ -26,8 +22,8 @@ class ReadOptions:
     reposts: bool = True
     default_time: str = ""
     """For posts that have none: `now`, or Unix milliseconds."""
-    mapping: "Mapping | None" = None
-    """The user's own, which every JSON record is then read by."""
+    mapping: tuple[dict[str, str], dict[str, str]] | None = None
+    """The user's own fields and rules, which every JSON record is then read by."""
 
 
 @dataclass

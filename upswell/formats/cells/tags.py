@@ -8,9 +8,10 @@ import polars as pl
 import pyarrow as pa
 
 from upswell.core.events.strings import as_arrow
+from upswell.formats.cells.text import plain_text
 
 MARK = "\x1f"
-SEPARATORS = r",;|，、；،<>\n\u2028"
+SEPARATORS = r",;|，、；،<>\t\n\u2028"
 SEPARATED = rf"[^\s{SEPARATORS}]\s*[{SEPARATORS}][\s{SEPARATORS}]*[^\s{SEPARATORS}]|^\s*<[^<>]+>\s*$"
 # Lists as JSON, Python, R and PostgreSQL write them.
 LIST = r"^\s*(?:c\(|[\[({]).*[\])}]\s*$"
@@ -39,6 +40,9 @@ def split_tags(cells: pl.Series, separated: bool | None = None, separator: str =
         if cells.str.contains(rf"^#?\w+(?:{plain}#?\w+)*$").all():
             return cells.str.split(plain)
     cells = cells.str.replace(NO_TAGS, "")
+    # In a cell of tags, <br> alone is the tag br.
+    if len(rows := cells.str.contains(r"</[A-Za-z]").arg_true()):
+        cells = cells.scatter(rows, plain_text(cells.gather(rows)))
     if len(rows := cells.str.contains(r"\\[uxU]").arg_true()):
         cells = cells.scatter(rows, [_unescaped(cell) for cell in cells.gather(rows)])
     cell = pl.first()

@@ -22,7 +22,7 @@ from upswell.formats.cells.text import are_html
 from upswell.formats.documents.records import Records
 from upswell.formats.files import MAX_LINE_BYTES
 from upswell.formats.mapping.paths import Found, Path, find, in_row_order, json_objects, parse_path
-from upswell.formats.mapping.records import Mapping, to_events
+from upswell.formats.mapping.records import Mapping, to_events, user_mapping
 from upswell.formats.platforms.conversion import decoded, platform_rows
 from upswell.formats.platforms.history import History
 from upswell.formats.platforms.recognition import EVENT, records_in, shape_of
@@ -53,7 +53,8 @@ class JsonFile:
     def _choose_route(self, texts: pl.Series) -> Route | None:
         """None if the sample has no object to go by."""
         options = self.options
-        if mapping := options.mapping:
+        if options.mapping:
+            mapping = user_mapping(*options.mapping)
             return lambda texts, places: partial(self._mapped, mapping, texts, places)
         spread = texts.gather_every(len(texts) // SAMPLE + 1)
         sample = [
