@@ -8,6 +8,8 @@ from zoneinfo import ZoneInfo
 from upswell.core.windows import DAY, HOUR, SECOND, floor
 
 EPOCH = date(1970, 1, 1)
+# The oldest 24h window that a cutoff can end, and the one before it.
+RECENT_HOURS_LENGTH = 49 * HOUR
 
 
 def date_of(day: int) -> date:

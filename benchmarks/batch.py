@@ -14,7 +14,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
@@ -44,16 +46,21 @@ class Unfinished(Exception):
 
 
 def archive(settings: Settings, load: Load) -> None:
-    """Writes the load as the archive would, without the way through Kafka."""
+    chunks = (
+        pl.DataFrame({"value": load.messages(chunk), "received": chunk["time"]}) for chunk in load.chunks()
+    )
+    archive_messages(settings, chunks)
+
+
+def archive_messages(settings: Settings, chunks: Iterable[pl.DataFrame]) -> None:
+    """Writes each `value` and `received` as the archive would, without the way through Kafka."""
     catalog = DeltaCatalog(settings)
     table = catalog.open(MESSAGES)
     offset = int(catalog.listing(MESSAGES)["rows"].sum())
     waiting: list[pl.DataFrame] = []
-    left = load.posts
-    for chunk in load.chunks():
-        left -= chunk.height
-        waiting.append(pl.DataFrame({"value": load.messages(chunk), "received": chunk["time"]}))
-        if (size := sum(map(len, waiting))) >= FILE_MESSAGES or not left:
+    for chunk in chain(chunks, [None]):
+        waiting += [] if chunk is None else [chunk]
+        if (size := sum(map(len, waiting))) >= (1 if chunk is None else FILE_MESSAGES):
             rows = pl.concat(waiting).with_columns(
                 topic=pl.lit(settings.kafka_topic),
                 log=pl.lit("load"),
@@ -99,7 +106,7 @@ def timed(settings: Settings, *command: str, limit: float | None = None, **more:
 def digest(settings: Settings, engine: str) -> str:
     """Of every row's hour, scope, tag, count and authors, in any order."""
     if engine == "upswell":
-        rows = pl.scan_parquet(DeltaCatalog(settings).open(HOURLY).file_uris())
+        rows = pl.scan_delta(DeltaCatalog(settings).location(HOURLY))
     else:
         scope = pl.coalesce(REGION + pl.col("region"), LANGUAGE + pl.col("lang"), pl.lit(GLOBAL))
         rows = pl.scan_parquet(settings.home / engine / "*.parquet").with_columns(scope=scope, key="tag")
@@ -119,7 +126,6 @@ def clear(settings: Settings) -> None:
     }:
         if path.is_dir():
             shutil.rmtree(path, ignore_errors=True)  # a JVM that is ending removes its own files
-    (data / "ledger").unlink(missing_ok=True)
 
 
 def compare(folder: Path, options: argparse.Namespace) -> None:

@@ -6,9 +6,11 @@ region, each language.
 
 import json
 import sys
+import time
 
 from upswell.settings import load_settings
 
+began = time.perf_counter()
 FIELDS = (
     "postId string, hashtags array<string>, timestamp timestamp, region string, lang string, userId string"
 )
@@ -19,7 +21,7 @@ COUNTS = """
 
 
 def upswell(settings) -> None:
-    """Also checks each message, and keeps ids, uses, spellings and five-minute slots for later runs."""
+    """Also checks each message, and keeps ids, uses, their indexes and five-minute slots for later runs."""
     import polars as pl
 
     from batch_layer.aggregate.recount import recount
@@ -27,15 +29,28 @@ def upswell(settings) -> None:
     from batch_layer.archive.positions import Archived
     from batch_layer.ingest.messages import ingest
     from batch_layer.pipeline import spark_engine
-    from batch_layer.runtime.job_state import commit, recover
+    from batch_layer.runtime.job_state import commit
+    from batch_layer.runtime.recovery import recover
     from upswell.storage.delta.catalog import DeltaCatalog
 
     catalog, engine = DeltaCatalog(settings), spark_engine(settings)
-    job_state = recover(catalog, recount=True)
-    hours = ingest(engine, catalog, job_state, unread(Archived(catalog), pl.lit(True), {}, {}))
+    job_state = recover(catalog, settings.kafka_topic, recount=True)
     commit(catalog, job_state)
-    recount(engine, catalog, job_state, hours, set())
+    ingest(engine, catalog, job_state, unread(Archived(catalog), pl.lit(True), {}, {}))
     commit(catalog, job_state)
+    recount(engine, catalog, job_state, set(job_state.changed_hours), set())
+    commit(catalog, job_state)
+
+
+def at(settings) -> None:
+    """`upswell batch`, with its clock set back to the time that follows on the command line."""
+    from batch_layer.pipeline import run_batch
+    from upswell import clock
+
+    now = clock.now
+    behind = now() - int(sys.argv[2])
+    clock.now = lambda: now() - behind
+    run_batch(settings, say=lambda text: print(f"{time.perf_counter() - began:7.1f} s  {text}"))
 
 
 def spark(settings) -> None:
@@ -90,4 +105,4 @@ def duckdb(settings) -> None:
 
 
 if __name__ == "__main__":
-    {"upswell": upswell, "spark": spark, "duckdb": duckdb}[sys.argv[1]](load_settings())
+    {"upswell": upswell, "spark": spark, "duckdb": duckdb, "at": at}[sys.argv[1]](load_settings())

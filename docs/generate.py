@@ -1,4 +1,4 @@
-"""Writes cli.md and settings.md from the code. Run it after a change to a command or a setting."""
+"""Writes cli.md, settings.md and columns.md from the code. Run it after a change to what they list."""
 
 import json
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ import click
 from pydantic import SecretStr
 from pydantic.fields import FieldInfo
 
+from batch_layer.tables import MESSAGES, OF_BATCH, STARTS
 from upswell.cli import upswell
 from upswell.settings import Settings
 
@@ -31,7 +32,11 @@ FOLDERS = {
 
 
 def pages() -> dict[str, str]:
-    return {"cli.md": _page("Commands", _commands()), "settings.md": _page("Settings", _settings())}
+    return {
+        "cli.md": _page("Commands", _commands()),
+        "settings.md": _page("Settings", _settings()),
+        "columns.md": _page("Columns", _columns()),
+    }
 
 
 def contexts(parent: click.Context | None = None) -> Iterator[click.Context]:
@@ -64,6 +69,17 @@ def _settings() -> Iterator[str]:
         for name, one in Settings.model_fields.items()
     ]
     yield "\n".join(["| Setting | Default | Meaning |", "|---|---|---|", *rows])
+
+
+def _columns() -> Iterator[str]:
+    yield "Every column of [the Delta tables](tables.md)."
+    for table in (*OF_BATCH, MESSAGES, STARTS):
+        rows = [f"| `{name}` | {column.description} |" for name, column in table.described.items()]
+        yield from (
+            f"## {table.name}",
+            table.description,
+            "\n".join(["| Column | Holds |", "|---|---|", *rows]),
+        )
 
 
 def _default(name: str, field: FieldInfo) -> str:

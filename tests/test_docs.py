@@ -9,7 +9,7 @@ from upswell.settings import Settings
 DOCS = Path(__file__).parent.parent / "docs"
 
 
-@pytest.mark.parametrize("name", ["cli.md", "settings.md"])
+@pytest.mark.parametrize("name", ["cli.md", "settings.md", "columns.md"])
 def test_the_reference_is_current(name):
     assert (DOCS / name).read_text(encoding="utf-8") == pages()[name], "Run `python docs/generate.py`"
 

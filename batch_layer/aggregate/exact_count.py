@@ -28,7 +28,7 @@ class Cells:
     table: pl.DataFrame  # a row per cell: period, scope, tag, key, hashtag, count, authors
     # A row per use, in order of cell, author and slot.
     cell: np.ndarray
-    author: np.ndarray  # indexes `Tally.authors`
+    author: np.ndarray  # indexes `ExactCount.authors`
     slot: np.ndarray
     new_author: np.ndarray  # the author's first row in the cell
 

@@ -12,7 +12,15 @@ import polars as pl
 
 from batch_layer.aggregate.exact_count import ExactCount, with_slots
 from batch_layer.aggregate.skew import SPLITS_PER_SHARD, Splits, hot_tags, in_scopes, route, sample_uses
-from batch_layer.aggregate.uses import Interval, UsePart, scope_shard, tag_shard, under_rules, use_parts
+from batch_layer.aggregate.uses import (
+    Interval,
+    UsePart,
+    counted,
+    scope_shard,
+    tag_shard,
+    under_rules,
+    use_parts,
+)
 from batch_layer.checks import require
 from batch_layer.days import date_of, day_of, day_start, hours_of
 from batch_layer.runtime.engine import Engine, Frames, ShuffleBlock, by_shard, join_blocks
@@ -24,7 +32,8 @@ from upswell.core.moderation.rules import Rules
 from upswell.core.scopes import GLOBAL, SEARCH
 from upswell.core.scoring.history import SLOT
 from upswell.core.windows import HOUR, iso
-from upswell.storage.delta.catalog import DataFile, DeltaCatalog, Table
+from upswell.storage.delta.catalog import DeltaCatalog
+from upswell.storage.delta.table import DataFile, Table
 
 SHARD_USES = 1_000_000
 SENT = ("time", "author", "search", "region", "lang", "tag", "spelling")
@@ -43,7 +52,7 @@ class Block:
     hot: Splits = field(default_factory=dict)
 
     @property
-    def span(self) -> Interval:
+    def interval(self) -> Interval:
         return min(self.needed), max(self.needed) + HOUR
 
     def periods(self, zone: str) -> Iterator[tuple[Table, list[int], np.ndarray]]:
@@ -64,12 +73,12 @@ def recount(
     """Notes the new files and totals in the job state."""
     blocks, rules = _plan(engine, job_state, hours, days), job_state.rules()
     large = [block for block in blocks if len(block.shards) > 1 and block.uses > SHARD_USES]
-    sample = sample_uses(engine, catalog, rules, _spans(large), SHARD_USES)
+    sample = sample_uses(engine, catalog, rules, _intervals(large), SHARD_USES)
     for block in large:
-        block.hot = hot_tags(sample, *block.span)
+        block.hot = hot_tags(sample, *block.interval)
     job = partial(
         engine.exchange,
-        use_parts(catalog, _spans(blocks), engine, job_state=job_state),
+        use_parts(catalog, _intervals(blocks), engine, job_state=job_state),
         partial(_scatter, blocks, rules, job_state.zone),
         blocks[-1].shards.stop if blocks else 0,
     )
@@ -112,7 +121,7 @@ def _plan(engine: Engine, job_state: JobState, hours: set[int], days: set[int]) 
     for block in singles.values():
         block.uses = sum(job_state.hours[hour].uses for hour in block.needed)
     total = sum(block.uses for block in singles.values())
-    size = -(-total // engine.shards(total, SHARD_USES)) if total else 0
+    size = max(1, -(-total // engine.shards(total, SHARD_USES)))
 
     blocks: list[Block] = []
     for _, block in sorted(singles.items()):
@@ -135,20 +144,21 @@ def _needed(blocks: Sequence[Block]) -> list[int]:
     return sorted({hour for block in blocks for hour in block.needed})
 
 
-def _spans(blocks: Sequence[Block]) -> list[Interval]:
-    spans: list[Interval] = []
+def _intervals(blocks: Sequence[Block]) -> list[Interval]:
+    intervals: list[Interval] = []
     for hour in _needed(blocks):
-        start = spans.pop()[0] if spans and spans[-1][1] == hour else hour
-        spans.append((start, hour + HOUR))
-    return spans
+        start = intervals.pop()[0] if intervals and intervals[-1][1] == hour else hour
+        intervals.append((start, hour + HOUR))
+    return intervals
 
 
 def _scatter(blocks: list[Block], rules: Rules, zone: str, part: UsePart) -> Iterator[ShuffleBlock]:
     stored = part.stored()
-    uses = under_rules(stored, rules).sort("time")
+    uses = counted(stored, rules).sort("time")
+    stored = stored.clear() if part.of_edits else stored
     hour, post = pl.col("time") // HOUR * HOUR, ~pl.col("search")
     # An alias can take away a post's first row, so the posts that stand are found before aliases.
-    posts = under_rules(stored.filter("first", post), Rules(banned=rules.banned))
+    posts = under_rules(stored.filter("first", post, ~pl.col("deleted")), Rules(banned=rules.banned))
     totals = [
         rows.group_by(period=hour).len().with_columns(what=pl.lit(what))
         for what, rows in {
@@ -160,7 +170,7 @@ def _scatter(blocks: list[Block], rules: Rules, zone: str, part: UsePart) -> Ite
     ]
     times = uses["time"].to_numpy()
     for block in blocks:
-        start, end = np.searchsorted(times, block.span).tolist()
+        start, end = np.searchsorted(times, block.interval).tolist()
         if start == end:
             continue
         grain = SLOT
@@ -243,10 +253,10 @@ def _finish(catalog: DeltaCatalog, _: int, frames: Frames) -> tuple[dict[tuple[s
 
 def _write(catalog: DeltaCatalog, table: Table, rows: pl.DataFrame) -> Frames:
     everyone = rows.select("scope", "period", "count").filter(pl.col("scope").is_in(_EVERYONE))
-    [file] = catalog.write(table, rows.rename({"period": table.order}))
+    files = catalog.write(table, rows.rename({"period": table.order}))
     return {
         "totals": everyone.group_by("period").agg(len=pl.sum("count")).with_columns(what=pl.lit(table.name)),
-        "files": pl.DataFrame([(table.name, *file)], orient="row"),
+        "files": pl.DataFrame([(table.name, *file) for file in files], orient="row"),
     }
 
 
@@ -264,17 +274,19 @@ def _clear(
 ) -> None:
     """Removes the old rows of these periods. A file that holds others too is written again."""
     mixed: list[tuple[Table, DataFile, list[int]]] = []
-    for table, stale, counted in (
+    for table, stale, known in (
         (HOURLY, hours, job_state.hours.keys()),
         (DAILY, days, job_state.days.keys()),
     ):
-        periods, others = sorted(stale), sorted(counted - stale)
+        periods, others = sorted(stale), sorted(known - stale)
         for file in catalog.files(table) if stale else []:
             if replaced := _within(periods, file):
                 job_state.pending.setdefault(table.name, Change()).removed.append(file)
                 if _within(others, file):
                     mixed.append((table, file, replaced))
-    for name, files in engine.run(mixed, partial(_rewrite, catalog)):
+    for name, files in engine.run_sized(
+        mixed, [file.rows for _, file, _ in mixed], partial(_rewrite, catalog)
+    ):
         job_state.pending[name].added += files
 
 

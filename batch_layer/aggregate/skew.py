@@ -21,12 +21,13 @@ Splits = dict[int, int]  # tag → into how many it is split
 
 
 def sample_uses(
-    engine: Engine, catalog: DeltaCatalog, rules: Rules, spans: Sequence[Interval], shard_uses: int
+    engine: Engine, catalog: DeltaCatalog, rules: Rules, intervals: Sequence[Interval], shard_uses: int
 ) -> pl.DataFrame:
     """`time` and `tag` of some uses, and the share of a `split` that each stands for."""
     split = shard_uses // SPLITS_PER_SHARD
     step = max(1, split // SAMPLED)
-    parts = use_parts(catalog, spans, engine, SAMPLED_AT_ONCE) if spans else []
+    parts = use_parts(catalog, intervals, engine, SAMPLED_AT_ONCE) if intervals else []
+    parts = [part for part in parts if not part.of_edits]
     rows = pl.concat(
         [catalog.read(USES, [], columns=["time", "tag"]), *engine.run(parts, partial(_sample, step))]
     )
@@ -70,5 +71,5 @@ def in_scopes(splits: pl.DataFrame) -> Iterator[pl.DataFrame]:
 
 
 def _sample(step: int, part: UsePart) -> pl.DataFrame:
-    low, high = part.spans[0][0], part.spans[-1][1] - 1
+    low, high = part.intervals[0][0], part.intervals[-1][1] - 1
     return part.catalog.read(USES, part.files, low, high, ["time", "tag"], where=pl.col("post") % step == 0)

@@ -11,12 +11,13 @@ from dataclasses import dataclass
 import polars as pl
 
 from batch_layer.archive.positions import ARCHIVE_LOCK, Archived, next_message, topic_ids
-from batch_layer.ingest.messages import Unread
+from batch_layer.archive.reading import Unread
 from upswell import clock
 from upswell.core.errors import Unavailable
 from upswell.settings import Settings
 from upswell.storage import kafka
-from upswell.storage.delta.catalog import HIGHEST, DeltaCatalog
+from upswell.storage.delta.catalog import DeltaCatalog
+from upswell.storage.delta.table import HIGHEST
 from upswell.storage.files import read_file
 from upswell.storage.locks import named_lock
 

@@ -16,7 +16,6 @@ import pyarrow as pa
 from delta.tables import DeltaTable
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as sql
-from pyspark.sql.pandas.functions import ArrowUDFType
 from pyspark.sql.streaming import StreamingQuery
 
 from batch_layer.archive.end_offsets import last_request
@@ -66,7 +65,7 @@ class Archive:
         try:
             kafka.ensure_topics(settings)
             for table in (MESSAGES, STARTS):
-                self._catalog.open(table)
+                self._catalog.describe(table)
             self._starts, self._checkpoint = -1, ""
             self._resume()
         except BaseException:
@@ -177,7 +176,7 @@ def _without_private_text(value: Column) -> Column:
         return redacted(pl.Series(values)).to_arrow().cast(pa.binary())
 
     named = sql.when(value.contains(sql.lit(b'"visibility"')), value)
-    return sql.coalesce(sql.arrow_udf(redact, "binary", ArrowUDFType.SCALAR)(named), value)
+    return sql.coalesce(sql.arrow_udf(redact, "binary")(named), value)  # type: ignore[call-overload]
 
 
 def start_archive(spark: SparkSession, settings: Settings) -> Archive:

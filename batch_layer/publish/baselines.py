@@ -7,12 +7,13 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from batch_layer.aggregate.scope_cap import busiest
 from batch_layer.aggregate.uses import UsePart, scope_shard, tag_shard, use_parts
 from batch_layer.days import day_of, day_start
-from batch_layer.ingest.messages import distinct_authors
-from batch_layer.publish.versions import note_scopes
-from batch_layer.runtime.engine import Engine, Frames, ShuffleBlock, by_shard
-from batch_layer.runtime.job_state import JobState
+from batch_layer.ingest.results import distinct_authors
+from batch_layer.runtime.context import RunContext, Sink
+from batch_layer.runtime.engine import Frames, ShuffleBlock, by_shard
+from batch_layer.runtime.versions import note_scopes
 from batch_layer.tables import BASELINES, DAILY, HOURLY, SLOT_COLUMNS
 from upswell.core.hashing import hashed
 from upswell.core.moderation.rules import Rules
@@ -21,11 +22,10 @@ from upswell.core.scoring.baselines import FLOOR, MAX_TAGS, make_baseline
 from upswell.core.scoring.history import HISTORY, History, observed_hours
 from upswell.core.scoring.known_authors import KnownAuthors
 from upswell.core.windows import DAY, HOUR
-from upswell.settings import Settings
 from upswell.storage.cassandra.baselines import BASELINE, save_known_authors
-from upswell.storage.cassandra.store import Store
 from upswell.storage.cassandra.views import view_key
-from upswell.storage.delta.catalog import DataFile, DeltaCatalog, Table
+from upswell.storage.delta.catalog import DeltaCatalog
+from upswell.storage.delta.table import DataFile, Table
 
 TASK_ROWS = 2_000_000
 WEEK = 7 * DAY
@@ -42,7 +42,8 @@ PAST: dict[str, dict] = {
 
 @dataclass(frozen=True)
 class Job:
-    settings: Settings
+    catalog: DeltaCatalog
+    sink: Sink
     version: int
     cutoff: int
     observed: np.ndarray
@@ -52,16 +53,9 @@ class Job:
     shards: int
 
 
-def publish_baselines(
-    engine: Engine,
-    settings: Settings,
-    job_state: JobState,
-    version: int,
-    cutoff: int,
-    gaps: list[tuple[int, int]],
-) -> bool:
+def write_baselines(run: RunContext, version: int, cutoff: int, gaps: list[tuple[int, int]]) -> bool:
     """False, with nothing stored, until the platform has a day of history."""
-    catalog, start = DeltaCatalog(settings), cutoff - HISTORY
+    engine, catalog, job_state, start = run.engine, run.catalog, run.job_state, cutoff - HISTORY
     # A stray post from years back doesn't make the platform that old.
     totals = {
         time: hour.counted_uses for time, hour in job_state.hours.items() if start - WEEK <= time < cutoff
@@ -69,17 +63,16 @@ def publish_baselines(
     first = min((time for time, uses in totals.items() if uses), default=None)
     counts = pl.DataFrame(list(totals.items()), PAST["totals"], orient="row")
     observed = observed_hours(counts, cutoff, first, gaps)
-    catalog.open(BASELINES)
+    change = job_state.change(BASELINES)
+    change.removed = catalog.files(BASELINES)
     if observed.sum() < DAY // HOUR:
-        if old := catalog.files(BASELINES):
-            catalog.commit(BASELINES, [], old)
         return False
 
     days = range(day_of(start, job_state.zone), day_of(cutoff, job_state.zone))
     hourly, daily = catalog.files(HOURLY, start, cutoff - 1), catalog.files(DAILY, days[0], days[-1])
     uses = sum(totals.values())
     job = Job(
-        *(settings, version, cutoff, observed),
+        *(catalog, run.sink, version, cutoff, observed),
         day_starts={day: day_start(day, job_state.zone) for day in days},
         rules=Rules(banned=job_state.rules().banned),
         authors=min(distinct_authors(job_state), uses),
@@ -93,17 +86,13 @@ def publish_baselines(
     written = engine.exchange(
         tasks, lambda task: task(), job.shards, partial(_gather, job), relay=partial(_above_floor, job)
     )
-    catalog.commit(BASELINES, [file for files in written for file in files], catalog.files(BASELINES))
+    change.added = [file for files in written for file in files]
     return True
 
 
 def _counts(job: Job, table: Table, files: list[DataFile], low: int, high: int) -> pl.DataFrame:
     columns = [name for name in table.columns if name != "hashtag"]
-    return (
-        DeltaCatalog(job.settings)
-        .read(table, files, low, high, columns)
-        .with_columns(tag=hashed(pl.col("key")))
-    )
+    return job.catalog.read(table, files, low, high, columns).with_columns(tag=hashed(pl.col("key")))
 
 
 def _send(name: str, rows: pl.DataFrame, shard: pl.Expr) -> Iterator[ShuffleBlock]:
@@ -163,16 +152,27 @@ def _above_floor(job: Job, shard: int, frames: Frames) -> Iterator[ShuffleBlock]
             yield from _send(name, rows, scope_shard(job.shards))
 
 
+def _with_history(job: Job, totals: pl.DataFrame) -> list[str]:
+    """This shard's share of the busiest scopes. One with less than a day of history has no baseline."""
+    scopes = totals.group_by("scope").agg(pl.min("hour"), uses=pl.sum("count"))
+    old = scopes.filter(pl.col("hour") <= job.cutoff - DAY)
+    most = job.sink.settings.max_scopes
+    return busiest(old, min(most, 2 * most // job.shards + 100)).to_list()
+
+
 def _gather(job: Job, shard: int, frames: Frames) -> list[DataFile]:
-    catalog, files, tables = DeltaCatalog(job.settings), [], []
-    with Store(job.settings) as store:
-        scopes = frames["totals"]["scope"].unique().to_list() if "totals" in frames else []
+    catalog, files, tables = job.catalog, [], []
+    with job.sink.open() as store:
+        scopes = _with_history(job, frames["totals"]) if "totals" in frames else []
         note_scopes(store, BASELINE, job.version, shard, scopes)
         if (words := frames.pop("known", None)) is not None:
             known = KnownAuthors.sized(job.authors)
             np.bitwise_or.at(known.bits, words["word"].to_numpy(), words["bits"].to_numpy())
             save_known_authors(store, job.version, known)
-        by_scope = {name: frames.pop(name).partition_by("scope", as_dict=True) for name in list(frames)}
+        by_scope = {
+            name: frames.pop(name).filter(pl.col("scope").is_in(scopes)).partition_by("scope", as_dict=True)
+            for name in list(frames)
+        }
         for scope in scopes:
             own = {name: parts.pop((scope,)) for name, parts in by_scope.items() if (scope,) in parts}
             history = History(**{name: own.get(name, pl.DataFrame(schema=PAST[name])) for name in PAST})

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from batch_layer.publish.recent_hours import HOURS
+from batch_layer.window.views import HOURS
 from upswell.core.scopes import GLOBAL
 from upswell.core.windows import HOUR, ONE_DAY
 from upswell.storage.cassandra.store import Store

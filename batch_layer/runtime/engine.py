@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
@@ -24,6 +25,7 @@ Frames = dict[str, pl.DataFrame]
 
 
 FEW_ROWS = 50_000
+TASK_ROWS = 500_000
 BUFFER_ROWS = 131_072
 
 
@@ -58,6 +60,17 @@ class Engine:
         if not tasks:
             return []
         return _collect(self._spread(tasks, lambda task: [(0, pickle.dumps(work(task)))]))
+
+    def run_sized(
+        self, tasks: Sequence[Task], rows: Sequence[int], work: Callable[[Task], Result]
+    ) -> list[Result]:
+        """As `run`, where small tasks share one of Spark's."""
+        groups = np.cumsum(rows) // TASK_ROWS
+        shared = [
+            [tasks[number] for number in np.flatnonzero(groups == group).tolist()]
+            for group in np.unique(groups)
+        ]
+        return [result for some in self.run(shared, lambda some: [*map(work, some)]) for result in some]
 
     def exchange(
         self,
@@ -117,6 +130,13 @@ def by_shard(rows: pl.DataFrame, shard: pl.Expr | pl.Series) -> Iterator[tuple[i
     """Splits rows by a number, and keeps their order."""
     parts = rows.with_columns(_shard=shard).partition_by("_shard", as_dict=True, include_key=False)
     return ((number, part) for (number,), part in parts.items())
+
+
+def shuffle_blocks(frames: Frames, shard: pl.Expr) -> Iterator[ShuffleBlock]:
+    """Splits frames by shard. Each shuffle block has every name, if only with no rows."""
+    split = {name: dict(by_shard(rows, shard)) for name, rows in frames.items()}
+    for number in set().union(*split.values()):
+        yield number, {name: split[name].get(number, rows.clear()) for name, rows in frames.items()}
 
 
 _ROW = "shard int, failed boolean, buffer binary"

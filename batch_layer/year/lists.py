@@ -9,14 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from batch_layer.runtime.engine import Engine, Frames, ShuffleBlock, by_shard
+from batch_layer.runtime.engine import Engine, Frames, ShuffleBlock, shuffle_blocks
 from batch_layer.tables import DAILY
 from batch_layer.year.frame import Frame, day_number
 from batch_layer.year.moments import moments
 from upswell.core.hashing import hashed
 from upswell.core.scopes import SEARCH
 from upswell.core.year_report import MOST_TOP, SHOWN, SHOWN_LEADERS, SPARE
-from upswell.storage.delta.catalog import DataFile, DeltaCatalog
+from upswell.storage.delta.catalog import DeltaCatalog
+from upswell.storage.delta.table import DataFile
 
 SHARD_ROWS = 2_000_000
 PAIR = ("scope", "tag")
@@ -79,13 +80,6 @@ def choose_lists(
     tasks = engine.bundles(catalog.files(DAILY, frame.origin, frame.last_day), SHARD_ROWS)
     entries, hashtags = zip(*engine.exchange(tasks, scatter, shards, gather, relay=relay), strict=True)
     return pl.concat(entries), pl.concat(hashtags)
-
-
-def shuffle_blocks(frames: Frames, shard: pl.Expr) -> Iterator[ShuffleBlock]:
-    """Splits frames by shard. Each shuffle block has every name, if only with no rows."""
-    split = {name: dict(by_shard(rows, shard)) for name, rows in frames.items()}
-    for number in set().union(*split.values()):
-        yield number, {name: split[name].get(number, rows.clear()) for name, rows in frames.items()}
 
 
 def _shard_lists(daily: pl.DataFrame, frame: Frame, choice: Choice) -> tuple[pl.DataFrame, pl.DataFrame]:

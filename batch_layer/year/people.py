@@ -8,9 +8,9 @@ from collections.abc import Iterator
 import polars as pl
 
 from batch_layer.aggregate.uses import UsePart
-from batch_layer.runtime.engine import Engine, Frames, ShuffleBlock
+from batch_layer.runtime.engine import Engine, Frames, ShuffleBlock, shuffle_blocks
 from batch_layer.year.frame import Frame
-from batch_layer.year.lists import PAIR, SHARD_ROWS, shuffle_blocks
+from batch_layer.year.lists import PAIR, SHARD_ROWS
 from upswell.core.events.spellings import best_spellings
 from upswell.core.moderation.rules import Rules
 from upswell.core.scopes import scopes_of

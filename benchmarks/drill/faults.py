@@ -94,7 +94,7 @@ def kill_stream(scene: Scene) -> None:
 
 def kill_batch(scene: Scene) -> None:
     """After the run has written what it ingested, and before it has published that."""
-    catalog, commits = DeltaCatalog(scene.platform.settings), scene.chance.randint(1, 3)
+    catalog, commits = DeltaCatalog(scene.platform.settings), scene.chance.randint(2, 4)
 
     def killed(store: Store) -> bool:
         goal, run = load_job_state(catalog).sequence + commits, scene.start("batch")

@@ -75,7 +75,8 @@ async def get_year_report(
         stored = backend.views.year(published, year, where.scope())
         if stored is None:
             name = where.lang or where.region
-            raise Problem(404, f"{name} has no report for {year}; `upswell batch` makes them", "year")
+            advice = "`upswell batch` makes them, and `upswell report` that of a very small scope"
+            raise Problem(404, f"{name} has no report for {year}; {advice}", "year")
         report = for_readers(stored, published.rules.blocked, k)
         if format == "html":
             return Document(year_page(report), PAGE_HEADERS)

@@ -8,11 +8,14 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import polars as pl
-from deltalake import DeltaTable
+from confluent_kafka import Consumer, TopicPartition
+from deltalake import DeltaTable, write_deltalake
 
+from batch_layer.archive.positions import resume, topic_ids
 from batch_layer.archive.query import start_archive
 from batch_layer.pipeline import run_batch
 from batch_layer.runtime.engine import Engine, join_blocks
+from batch_layer.tables import MESSAGES
 from tests.support import oracle
 from upswell.core.moderation.decisions import asked
 from upswell.core.windows import DAY, HOUR
@@ -20,8 +23,9 @@ from upswell.storage.cassandra.reports import daily_report
 from upswell.storage.cassandra.store import Store
 from upswell.storage.cassandra.views import BATCH_STATE, RECENT_HOURS, view_key
 from upswell.storage.decisions import decide
+from upswell.storage.delta.catalog import DeltaCatalog
 from upswell.storage.files import storage_options
-from upswell.storage.kafka import Sender, ensure_topics
+from upswell.storage.kafka import Sender, client_config, ensure_topics, watermarks
 
 TAGS = [
     "News",
@@ -48,6 +52,10 @@ def post(number, at, *tags, **fields):
 
 def delete(event):
     return {"postId": event["postId"], "kind": "delete"}
+
+
+def edit(event, *tags):
+    return {"postId": event["postId"], "kind": "edit", "hashtags": list(tags)}
 
 
 def random_posts(seed, count, start, end):
@@ -92,8 +100,50 @@ class HereEngine(Engine):
         return [gather(shard, frames) for shard, frames in sent]
 
 
+class HereArchive:
+    """Copies Kafka to `messages` on demand and without Spark, for tests that are not about the archive."""
+
+    def __init__(self, settings):
+        self.settings, self.catalog = settings, DeltaCatalog(settings)
+        self.logs = {
+            name: resume(settings, self.catalog, name, found) for name, found in topic_ids(settings).items()
+        }
+        self.consumer = Consumer(
+            client_config(settings)
+            | {"group.id": "tests", "fetch.wait.max.ms": 10, "enable.auto.commit": False}
+        )
+        starts = [
+            TopicPartition(name, *at) for name, (_, offsets) in self.logs.items() for at in offsets.items()
+        ]
+        self.consumer.assign(starts)
+        self.read = sum(start.offset for start in starts)
+
+    def catch_up(self):
+        held = sum(high for topic in self.logs for _, high in watermarks(self.settings, topic).values())
+        if messages := self.consumer.consume(held - self.read, 60) if held > self.read else []:
+            self.read += len(messages)
+            rows = [
+                (
+                    one.topic(),
+                    self.logs[one.topic()][0],
+                    str(one.partition()),
+                    one.offset(),
+                    one.timestamp()[1],
+                    None,
+                    one.value(),
+                )
+                for one in messages
+            ]
+            frame = pl.DataFrame(rows, dict(MESSAGES.empty.schema) | {"received": pl.Int64}, orient="row")
+            stored = frame.select(MESSAGES.to_disk(name, pl.col(name)) for name in MESSAGES.columns)
+            write_deltalake(self.catalog.open(MESSAGES), stored, mode="append")
+
+    def stop(self):
+        self.consumer.close()
+
+
 class Installation:
-    def __init__(self, settings, spark):
+    def __init__(self, settings, spark=None):
         ensure_topics(settings)
         self.settings, self.spark = settings, spark
         self.sender, self.store = Sender(settings), Store(settings)
@@ -112,6 +162,9 @@ class Installation:
 
     def start_archive(self):
         self.query = start_archive(self.spark, self.settings)
+
+    def archive_here(self):
+        self.query = HereArchive(self.settings)
 
     def stop_archive(self):
         if self.query:
@@ -132,9 +185,11 @@ class Installation:
         elif action == "unalias":
             del self.aliases[oracle.fold(subject)]
 
-    def batch(self, *args, on_spark=False, **options):
+    def batch(self, *args, on_spark=None, **options):
         said = []
-        engine = Engine(lambda: self.spark) if on_spark else HereEngine()
+        if isinstance(self.query, HereArchive):
+            self.query.catch_up()
+        engine = Engine(lambda: on_spark) if on_spark else HereEngine()
         run_batch(self.settings, *args, engine=engine, say=said.append, **options)
         return "\n".join(said)
 
@@ -154,15 +209,25 @@ class Installation:
         return self.store.get(RECENT_HOURS, view_key(self.state.version, scope))
 
     def check(self):
-        """Every row of the counts, every daily report and every scope's recent hours."""
-        zone, events = ZoneInfo(self.settings.report_zone), self._standing()
+        self.check_tables()
+        self.check_views()
+
+    def check_tables(self):
+        """Every row of the counts."""
+        events = self._standing()
         hourly = self.table("hourly_counts").with_columns(pl.col("hour").dt.epoch("ms"))
         assert _rows(hourly, "hour") == _flat(_expected(events, lambda at: at - at % HOUR))
-        days = _expected(events, lambda at: datetime.fromtimestamp(at / 1000, zone).date())
-        assert _rows(self.table("daily_counts"), "day") == _flat(days)
-        for (day, scope), rows in days.items():
+        assert _rows(self.table("daily_counts"), "day") == _flat(self._days(events))
+
+    def check_views(self, spelled=str):
+        """Every daily report and every scope's recent hours. A corrected report may keep an old spelling."""
+        zone, events = ZoneInfo(self.settings.report_zone), self._standing()
+        for (day, scope), rows in self._days(events).items():
             report = daily_report(self.store, day, scope)
-            assert report.top(1000) == list(rows.values()), (day, scope)
+            found, expected = (
+                [(spelled(name), *rest) for name, *rest in top] for top in (report.top(1000), rows.values())
+            )
+            assert found == expected, (day, scope)
             assert report.total == sum(row.count for row in rows.values())
             end = datetime.combine(day + timedelta(1), datetime.min.time(), zone).timestamp() * 1000
             assert (report.end, report.zone) == (end, zone.key)
@@ -177,14 +242,15 @@ class Installation:
                 assert (hours.totals[-24:].sum(), hours.ceilings.max()) == (counts.sum(), 0)
                 assert (hours.author_hours >= 25).sum() == authors.sum()
 
+    def _days(self, events):
+        zone = ZoneInfo(self.settings.report_zone)
+        return _expected(events, lambda at: datetime.fromtimestamp(at / 1000, zone).date())
+
     def _standing(self):
-        first, deleted = {}, {event["postId"] for event in self.events if event.get("kind") == "delete"}
-        for event in self.events:
-            first.setdefault(event["postId"], event)
         return [
             event | {"hashtags": [self.aliases.get(oracle.fold(tag), tag) for tag in event["hashtags"]]}
-            for event in first.values()
-            if event["postId"] not in deleted and event.get("userId") not in self.banned
+            for event in oracle._standing(self.events)
+            if event.get("userId") not in self.banned
         ]
 
 

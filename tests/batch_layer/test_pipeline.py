@@ -1,13 +1,14 @@
 """Batch runs on real Kafka, Delta and Cassandra, against the oracle."""
 
-import gzip
-import itertools
+import queue
 import re
 import shutil
 import threading
 import time
+from contextlib import closing
 from datetime import UTC, date, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import polars as pl
 import pytest
@@ -17,10 +18,11 @@ from batch_layer.aggregate import recount
 from batch_layer.archive import end_offsets
 from batch_layer.checks import CheckFailed
 from batch_layer.ingest import messages as ingesting
-from batch_layer.publish import recent_hours
+from batch_layer.pipeline import run_batch
 from batch_layer.runtime import job_state
-from batch_layer.tables import USES
-from tests.batch_layer.harness import delete, now, post, random_posts
+from batch_layer.runtime.engine import Engine
+from batch_layer.tables import MESSAGES, OF_BATCH, USES
+from tests.batch_layer.harness import HereEngine, Installation, delete, edit, now, post, random_posts
 from tests.support import oracle
 from upswell.core.errors import Unavailable
 from upswell.core.events.tags import tag_hash
@@ -31,7 +33,6 @@ from upswell.core.views import Heartbeat, LiveSeries
 from upswell.core.windows import DAY, HOUR, MINUTE, floor
 from upswell.storage.cassandra.baselines import BASELINE, load_known_authors
 from upswell.storage.cassandra.reports import daily_report
-from upswell.storage.cassandra.store import Store
 from upswell.storage.cassandra.views import HEARTBEAT, LIVE_SERIES, RECENT_HOURS, view_key
 from upswell.storage.decisions import load_rules
 from upswell.storage.delta.catalog import DeltaCatalog
@@ -44,43 +45,62 @@ def instant(text):
     return int(datetime.fromisoformat(text).timestamp() * 1000)
 
 
-def test_spark_counts_exactly_and_accounts_for_every_message(site, monkeypatch, capsys):
-    assert "nothing to publish" in site.batch(on_spark=True)
-    assert site.state is None
-
+@pytest.fixture(scope="module")
+def first_run(make_settings, spark):
+    """One run on Spark, over posts with repeats, deletes, edits and invalid messages."""
     began = now()
     events = random_posts(1, 600, began - 4 * DAY, began)
-    events[-1] = today = post("today", began, "news")
+    events[-1] = post("today", began, "news")
     tagged = [event for event in events if event["hashtags"] and "kind" not in event]
-    site.send([delete(event) for event in tagged[:5]])
-    site.send(events)
-    site.send(
-        [event | {"hashtags": ["changed"]} for event in events[:40]]
-        + [delete(event) for event in tagged[5:8]]
-    )
-    site.sender.send([b"\xff not JSON", b"{}", None, b'{"postId": "a", "timestamp": "0001-01-01T00:00:00Z"}'])
-    site.batch(on_spark=True)
+    with closing(Installation(make_settings())) as site, pytest.MonkeyPatch.context() as patch:
+        patch.setattr("batch_layer.runtime.engine.FEW_ROWS", 400)
+        site.archive_here()
+        site.send([delete(event) for event in tagged[:5]])
+        site.send(events)
+        site.send([*(event | {"hashtags": ["changed"]} for event in events[:40]), *map(delete, tagged[5:8])])
+        site.send([edit(tagged[0], "gone"), edit(post("unseen", 0), "nothing")])
+        site.sender.send(
+            [b"\xff not JSON", b"{}", None, b'{"postId": "a", "timestamp": "0001-01-01T00:00:00Z"}']
+        )
+        site.decide("block", "t1")
+        site.batch(on_spark=spark)
+        patch.undo()
+        yield SimpleNamespace(site=site, events=events, tagged=tagged, began=began)
+
+
+def test_an_empty_archive_publishes_nothing(site):
+    assert "nothing to publish" in site.batch()
+    assert site.state is None
+
+
+def test_spark_counts_exactly(first_run):
+    site, began = first_run.site, first_run.began
     site.check()
-    searches = sum(event.get("kind") == "search" for event in events)
+    assert floor(began, HOUR) <= site.state.cutoff <= now()
+    today, earlier = (datetime.fromtimestamp(at / 1000, UTC).date() for at in (began, began - 2 * DAY))
+    assert not daily_report(site.store, today, "global").complete or now() // DAY > began // DAY
+    assert daily_report(site.store, earlier, "global").complete
+
+
+def test_every_message_is_accounted_for(first_run):
+    site, tagged = first_run.site, first_run.tagged
+    searches = sum(event.get("kind") == "search" for event in first_run.events)
     assert site.state.messages == {
         "counted": len(tagged) - 8,
         "taken_back": 8,
         "delete": 8,
+        "edit": 2,
         "repeat": 40,
         "search": searches,
         "without_tags": 600 - len(tagged) - searches,
         "set_aside": 4,
     }
-    assert floor(began, HOUR) <= site.state.cutoff <= now()
     assert {"postId: required", "timestamp: before 1970"} <= set(site.table("set_aside")["reason"])
-    assert site.table("messages").height == 652
-    site_today = datetime.fromtimestamp(oracle.time_of(today) / 1000, UTC).date()
-    assert not daily_report(site.store, site_today, "global").complete or now() // DAY > began // DAY
-    assert daily_report(
-        site.store, datetime.fromtimestamp(began / 1000 - 2 * 86400, UTC).date(), "global"
-    ).complete
+    assert site.table("messages").height == 655
 
-    # The baseline is what the core makes of the same uses.
+
+def test_the_baseline_is_what_the_core_makes_of_the_same_uses(first_run):
+    site, events, tagged = first_run.site, first_run.events, first_run.tagged
     cutoff, baseline = site.state.cutoff, site.store.get(BASELINE, view_key(site.state.baselines, "global"))
     rows = [
         (tag_hash(key), oracle.time_of(event), event.get("userId", event["postId"]))
@@ -101,49 +121,84 @@ def test_spark_counts_exactly_and_accounts_for_every_message(site, monkeypatch, 
     authors = pl.Series([hash_text("u3"), hash_text("stranger")], dtype=pl.UInt64).to_numpy()
     assert known.contains(authors).tolist() == [True, False]
 
-    before = site.state, [site.delta(name).version() for name in TABLES]
-    site.batch(on_spark=True)
-    if site.state.cutoff == cutoff:
-        assert (site.state, [site.delta(name).version() for name in TABLES]) == before
 
-    monkeypatch.setenv("DATA", site.settings.data)
-    manual = (Path(__file__).parents[2] / "docs" / "batch.md").read_text(encoding="utf-8")
-    exec("".join(re.findall(r"```python\n(.*?)```", manual, re.S)), {})
+def test_a_run_with_nothing_to_do_changes_nothing_and_starts_no_spark(first_run):
+    site = first_run.site
+    before = site.state, [site.delta(name).version() for name in TABLES]
+    if floor(now() + MINUTE, HOUR) != site.state.cutoff:
+        pytest.skip("the hour is ending")
+    run_batch(site.settings, engine=Engine(pytest.fail))
+    assert (site.state, [site.delta(name).version() for name in TABLES]) == before
+
+
+def test_the_documented_queries_run(first_run, monkeypatch, capsys):
+    monkeypatch.setenv("DATA", first_run.site.settings.data)
+    manual = (Path(__file__).parents[2] / "docs" / "tables.md").read_text(encoding="utf-8")
+    names = {}
+    exec("".join(re.findall(r"```python\n(.*?)```", manual, re.S)), names)
     printed = capsys.readouterr().out
     assert all(text in printed for text in ("authors", "region:us-east", "postId: required"))
-
-    # Spark's own Delta reader agrees with `deltalake`.
-    daily = site.spark.read.format("delta").load(f"{site.settings.data}/daily_counts")
-    assert daily.where("day > '2000-01-01'").count() == site.table("daily_counts").height
+    assert set(first_run.site.table("daily_counts")["key"]) - set(names["public"].collect()["key"]) == {"t1"}
 
 
-def test_later_messages_and_decisions_correct_the_past(site, monkeypatch):
-    monkeypatch.setattr(recount, "SHARD_USES", 100)
+def test_sparks_own_reader_sees_partitions_descriptions_and_the_same_rows(first_run, spark):
+    site = first_run.site
+    hourly = spark.read.format("delta").load(f"{site.settings.data}/hourly_counts")
+    assert hourly.where("day = to_date(hour)").count() == site.table("hourly_counts").height
+    assert all(field.metadata["comment"] for field in hourly.schema)
+    for table in (*OF_BATCH, MESSAGES):
+        about = site.delta(table.name).metadata()
+        assert about.description and (about.partition_columns == ["day"]) == table.by_day
+
+
+@pytest.fixture
+def past(site, no_years):
+    """Five days that have been counted."""
     hour = floor(now(), HOUR)
-    events = random_posts(2, 500, hour - 5 * DAY, hour)
-    ancient = [
-        post("old", instant("1970-01-01T00:00:01Z"), "epoch"),
-        post("lone", instant("2011-03-04T05:06Z"), "x"),
-    ]
-    site.send([*events, *ancient, delete(post("unseen", 0))])
+    site.send(random_posts(2, 300, hour - 5 * DAY, hour))
     site.batch()
+    return list(site.events), hour
+
+
+def test_a_late_post_has_only_its_hour_and_day_counted_again(site, past):
+    site.send([post("late", past[1] - 3 * DAY, "Late", "news")])
+    assert "Counted 1 hour and 1 day" in site.batch()
     site.check()
 
-    late = post("late", hour - 3 * DAY, "Late", "news")
-    site.send([late])
-    assert "Counted 1 hour and 1 day" in site.batch()
-    site.send([event | {"timestamp": late["timestamp"], "hashtags": ["moved"]} for event in events[:50]])
-    site.send([*map(delete, events[40:90]), delete(ancient[1]), post("unseen", hour - HOUR, "gone")])
+
+def test_a_day_whose_only_post_is_deleted_has_no_report(site, no_years):
+    lone = post("lone", instant("2011-03-04T05:06Z"), "x")
+    site.send([lone, post("other", now() - HOUR, "y")])
+    site.batch()
+    site.send([delete(lone)])
     site.batch()
     site.check()
     assert daily_report(site.store, date(2011, 3, 4), "global") is None
 
+
+def test_edits_count_in_any_order_across_runs(site, no_years):
+    at = floor(now(), HOUR) - 2 * HOUR
+    plain, bare, early, gone = (
+        post(n, at, *tags, userId="u", lang="en") for n, tags in enumerate(["a", "", "b", "c"])
+    )
+    query = post("q", at, kind="search", text="query")
+    for messages in (
+        [plain, bare, gone, query, edit(early, "first")],
+        [edit(plain, "A", "d"), edit(bare, "e"), edit(early, "second"), edit(query, "no"), delete(gone)],
+        [early, edit(plain), edit(gone, "no"), plain],
+    ):
+        site.send(messages)
+        site.batch()
+        site.check()
+    assert set(site.table("daily_counts")["key"]) == {"e", "second", "query"}
+
+
+def test_bans_and_aliases_that_are_made_and_lifted_correct_the_past(site, past):
     site.decide("ban", "u1")
     site.decide("alias", "catala", "Català")
     site.decide("alias", "t1", "Fresh")
     site.batch()
     site.check()
-    site.send(random_posts(3, 100, hour - 2 * DAY, hour) + [delete(event) for event in events[40:45]])
     site.decide("unban", "u1")
     site.decide("ban", "u2")
     site.decide("unalias", "catala")
@@ -151,25 +206,40 @@ def test_later_messages_and_decisions_correct_the_past(site, monkeypatch):
     site.batch("daily")
     site.check()
     assert sum(site.state.messages.values()) == len(site.events)
+    assert sorted(site.table("decisions").select("action", "subject", "key", "target").rows()) == [
+        ("alias", "t1", "t1", "fresh"),
+        ("ban", "u2", None, None),
+    ]
 
-    cutoff = site.state.cutoff
-    said = site.batch(None, (instant("1970-01-01T00:00Z"), instant("1970-01-02T00:00Z")))
-    assert "Counted 1 hour and 1 day" in said
-    assert site.state.cutoff >= cutoff
 
+def test_a_block_hides_aliases_lookalikes_and_searches_until_it_is_lifted(site, no_years):
+    at = now() - HOUR
+    site.send([post(1, at, "bad", "b\u200bad", "fine"), post(2, at, kind="search", text="so bad")])
+    site.batch()
+    site.decide("block", "BAD")
+    site.batch()
+    assert set(site.table("hidden_keys")["key"]) == {"bad", "b\u200bad", "so bad"}
+    site.decide("unblock", "bad")
+    site.batch()
+    assert site.table("hidden_keys").is_empty()
+
+
+def test_upkeep_merges_each_days_files_and_changes_no_count(site, past):
+    events, hour = past
+    site.send(random_posts(3, 100, hour - 2 * DAY, hour))
+    site.batch()
     files = len(site.delta("uses").file_uris())
     site.batch("upkeep")
-    assert len(site.delta("uses").file_uris()) == 1 < files
-    assert maintenance.vacuum(DeltaCatalog(site.settings)) == 0
-    site.stop_archive()  # a file that it has yet to commit is older than zero hours
-    assert maintenance.vacuum(DeltaCatalog(site.settings), hours=0) >= files
-    site.start_archive()
+    assert len(site.delta("uses").file_uris()) == site.table("uses")["day"].n_unique() < files
+    catalog = DeltaCatalog(site.settings)
+    assert maintenance.vacuum(catalog, job_state.load_job_state(catalog)) == 0
+    assert maintenance.vacuum(catalog, job_state.load_job_state(catalog), hours=0) > 0
     site.send([*events[100:110], delete(events[120])])
     site.batch()
     site.check()
 
 
-def test_hot_tags_are_split_so_that_no_task_grows_with_them(site, monkeypatch):
+def test_hot_tags_are_split_so_that_no_task_grows_with_them(site, no_years, monkeypatch):
     """One tag has most uses, a third of them by one author, and another is hot only through its aliases."""
     shard_uses, largest = 200, [0]
     hour = floor(now(), HOUR)
@@ -192,27 +262,20 @@ def test_hot_tags_are_split_so_that_no_task_grows_with_them(site, monkeypatch):
     def watched(work):
         def watching(*args):
             largest[0] = max(
-                largest[0], sum(args[-1][name].height for name in args[-1].keys() & {"uses", "pieces"})
+                largest[0], sum(args[-1][name].height for name in args[-1].keys() & {"uses", "splits"})
             )
             return work(*args)
 
         return watching
 
     with monkeypatch.context() as patch:
-        for module, work in ((recount, "_count"), (recent_hours, "_by_tag")):
-            patch.setattr(module, "SHARD_USES", shard_uses)
-            patch.setattr(module, work, watched(getattr(module, work)))
+        patch.setattr(recount, "SHARD_USES", shard_uses)
+        patch.setattr(recount, "_count", watched(recount._count))
         site.batch("hourly", (0, hour))
         site.batch("daily")
     site.check()
     assert 0 < largest[0] < 2.5 * shard_uses
     assert site.table("hourly_counts").sort("hour", "scope", "key").equals(whole)
-    assert site.state.taken_back_posts == {tag_hash("smear"): 200}
-
-    for module in (recount, recent_hours):
-        monkeypatch.setattr(module, "SHARD_USES", 2_000)
-    site.batch("hourly", (0, hour), on_spark=True)
-    site.check()
 
 
 def test_a_message_that_comes_over_and_over_fills_no_shard(site, monkeypatch):
@@ -234,10 +297,10 @@ def test_a_message_that_comes_over_and_over_fills_no_shard(site, monkeypatch):
     assert max(sizes) < 100
 
 
-def test_days_follow_the_zone_and_its_change(site):
+def test_days_follow_the_zone_and_its_change(site, no_years):
     changes = instant("2023-03-26T01:00Z"), instant("2023-10-29T01:00Z"), instant("2023-09-30T15:30Z")
     for seed, change in enumerate(changes):
-        site.send(random_posts(seed, 150, change - 30 * HOUR, change + 30 * HOUR))
+        site.send(random_posts(seed, 50, change - 30 * HOUR, change + 30 * HOUR))
     for zone in ("Asia/Kolkata", "Europe/Berlin", "Australia/Lord_Howe", "Pacific/Marquesas"):
         site.change(report_zone=zone)
         site.send(
@@ -250,16 +313,10 @@ def test_days_follow_the_zone_and_its_change(site):
         site.check()
 
 
-def test_a_banned_campaign_leaves_the_live_lists_and_the_live_error_is_recorded(site, monkeypatch):
+def test_the_live_error_is_recorded(site, no_years, monkeypatch):
     monkeypatch.setattr("batch_layer.publish.views.LIVE_WAIT_SECONDS", 0)
     at = now() - 2 * HOUR
-    smear = [post(n, at + n, "smear", userId=f"bot{n % 2}") for n in range(100)]
-    junk = [post(f"j{n}", at + n, "junk") for n in range(10)]
-    news = [post(f"n{n}", at, "news", userId=f"u{n}") for n in range(10)]
-    site.send(smear + junk + news)
-    site.send([*map(delete, junk), delete(news[0])])
-    site.decide("ban", "bot0")
-    site.decide("ban", "bot1")
+    site.send([post(f"n{n}", at, "news", userId=f"u{n}") for n in range(9)])
     beat = Heartbeat("g", 1, now(), now(), None, [], 0, 0, 0, 0, 0, 0.0, 1, [], 0)
     hours = pl.Series(
         [
@@ -271,19 +328,10 @@ def test_a_banned_campaign_leaves_the_live_lists_and_the_live_error_is_recorded(
     site.store.put(HEARTBEAT, beat)
     site.store.put(LIVE_SERIES, LiveSeries(beat.computed_at, tags, hours, hours), view_key("g", "global"))
     site.batch()
-    site.check()
-    assert site.state.taken_back == {tag_hash("smear"): at + 99, tag_hash("junk"): at + 9}
-    assert site.state.taken_back_posts == {tag_hash("smear"): 100, tag_hash("junk"): 10}
     assert site.state.live_error == pytest.approx(1 / 9) == site.table("runs")["live_error"][0]
 
-    # What a banned author sends later never reached the live counts, so it can't push a tag off them.
-    monkeypatch.setattr("batch_layer.publish.recent_hours.BAN_DELAY", -MINUTE)
-    site.send([post(f"again{n}", now() - 10, "news", userId="bot0") for n in range(50)])
-    site.batch()
-    assert tag_hash("news") not in site.state.taken_back
 
-
-def test_the_cutoff_moves_with_the_clock_and_never_past_the_archive(site, monkeypatch):
+def test_the_cutoff_moves_with_the_clock_and_never_past_the_archive(site, no_years, monkeypatch):
     site.send([post(1, now() - HOUR, "a")])
     site.batch()
     states, clock = [site.state], time.time_ns
@@ -298,80 +346,39 @@ def test_the_cutoff_moves_with_the_clock_and_never_past_the_archive(site, monkey
     site.stop_archive()
     site.send([post(2, clock() // 10**6 - HOUR, "b")])
     monkeypatch.setattr(time, "time_ns", lambda: clock() + 5 * HOUR * 10**6)
-    monkeypatch.setattr(end_offsets, "START_SECONDS", 1)
+    monkeypatch.setattr(end_offsets, "START_SECONDS", 0)
     with pytest.raises(Unavailable, match="1 messages that the archive lacks, and nothing is archiving"):
         site.batch()
     site.batch("rebuild")
     assert site.state.cutoff == states[2].cutoff
 
     monkeypatch.setattr(time, "time_ns", clock)
-    site.start_archive()
+    site.archive_here()
     site.batch()
     assert site.state.cutoff == states[2].cutoff
     site.check()
 
 
-class Crash(BaseException):
-    pass
-
-
-def test_a_crash_at_any_write_changes_nothing(site, monkeypatch, tmp_path):
-    monkeypatch.setattr("batch_layer.pipeline.publish_years", lambda *_: None)
-    monkeypatch.setattr("batch_layer.runtime.engine.FEW_ROWS", 1_000)
-    hour = floor(now(), HOUR)
-    simple = [post(n, hour - 1 - n * 2 * HOUR, f"t{n % 3}", "all", userId=f"u{n % 4}") for n in range(20)]
-    site.send(simple)
-    site.batch()
-    site.send([post("new", hour - DAY, "t1"), simple[0], delete(simple[1])])
-    site.sender.send([b"junk"])
-    site.decide("ban", "u2")
-    end_offsets.wait_for_archive(site.settings, end_offsets.EndOffsets.now(site.settings), print)
-    site.stop_archive()
-    data = Path(site.settings.data)
-    shutil.copytree(data, tmp_path / "before")
-
-    left = [0]
-
-    def fragile(write):
-        def crashing(*args, **options):
-            left[0] -= 1
-            if left[0] == 0:
-                raise Crash
-            return write(*args, **options)
-
-        return crashing
-
-    for owner, name in ((DeltaCatalog, "commit"), (Store, "put_many"), (job_state, "save_ledger")):
-        monkeypatch.setattr(owner, name, fragile(getattr(owner, name)))
-    for point in itertools.count(1):
-        shutil.rmtree(data)
-        shutil.copytree(tmp_path / "before", data)
-        left[0] = point
-        try:
-            site.batch()
-        except Crash:
-            assert site.recent_hours() is not None
-        else:
-            break
-        site.batch()
-        site.check()
-        assert sum(site.state.messages.values()) == 24
-        assert site.table("set_aside").height == 1
-    assert point > 15
-
-
-def test_a_second_run_waits_and_a_failed_check_leaves_the_views(site):
-    at = floor(now(), HOUR) - HOUR
-    site.send([post(n, at, "a") for n in range(3)])
+def test_a_second_run_waits_for_the_lock(site, no_years):
+    site.send([post(1, now() - HOUR, "a")])
+    site.query.catch_up()
+    said = queue.Queue()
+    second = threading.Thread(
+        target=run_batch, args=[site.settings], kwargs={"engine": HereEngine(), "say": said.put}
+    )
     with run_lock(site.settings):
-        second = threading.Thread(target=site.batch)
         second.start()
-        second.join(1)
-        assert second.is_alive() and site.state is None
+        assert said.get(timeout=60) == "Waiting for the batch run that is under way."
+        assert job_state.load_job_state(DeltaCatalog(site.settings)).sequence == 0
     second.join(120)
-    good = site.state
     site.check()
 
+
+def test_a_failed_check_leaves_the_views(site, no_years):
+    at = floor(now(), HOUR) - HOUR
+    site.send([post(n, at, "a") for n in range(3)])
+    site.batch()
+    good = site.state
     catalog = DeltaCatalog(site.settings)
     catalog.append(USES, catalog.read(USES, catalog.files(USES)).head(1))
     site.send([post(4, at, "a")])
@@ -382,7 +389,7 @@ def test_a_second_run_waits_and_a_failed_check_leaves_the_views(site):
     site.check()
 
 
-def test_rebuild_needs_only_delta(site, make_settings):
+def test_rebuild_needs_only_delta(site, no_years, make_settings):
     site.send(random_posts(4, 200, now() - 3 * DAY, now()))
     site.decide("ban", "u1")
     site.decide("block", "t2")
@@ -400,20 +407,3 @@ def test_rebuild_needs_only_delta(site, make_settings):
     site.batch("rebuild")
     site.check()
     assert site.state.messages == messages
-
-
-def test_the_congress_posts_give_the_known_answers(site, corpus, monkeypatch):
-    monkeypatch.setattr("batch_layer.runtime.engine.FEW_ROWS", 50_000)
-    site.sender.send(
-        gzip.decompress((corpus / "posts/congress-2019-2020.jsonl.gz").read_bytes()).splitlines()
-    )
-    site.batch("daily", on_spark=True)
-    known = {
-        "2020-06-19": ("juneteenth", 216, 195),
-        "2020-09-11": ("neverforget", 238, 217),
-        "2020-11-11": ("veteransday", 256, 211),
-    }
-    for day, leader in known.items():
-        [(hashtag, count, authors)] = daily_report(site.store, day, "global").top(1)
-        assert (hashtag.lower(), count, authors) == leader
-    assert len(site.delta("daily_counts").file_uris()) < 10

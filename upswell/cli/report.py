@@ -56,7 +56,7 @@ def report(year: int, region: str | None, lang: str | None, k: int, files: tuple
 
     settings, say = load_settings(), partial(click.echo, err=True)
     scope = scope_name(region and region_key(region), lang and language_key(lang))
-    run_batch(settings, "year", years=[year], say=say)
+    run_batch(settings, "year", years=[year], scopes=[scope], say=say)
     with Store(settings) as store:
         review = year_report(store, year, scope, load_rules(store).blocked, k)
         if review is None:

@@ -9,3 +9,7 @@ class UpswellError(Exception):
 
 class Unavailable(UpswellError):
     """A server can't be reached now; the same call may work later."""
+
+
+class Superseded(UpswellError):
+    """A later writer has taken over, so this one may commit nothing more."""

@@ -68,12 +68,14 @@ class Replay:
                 tags = np.unique(np.concatenate([stop.candidates.tags for stop in stops]))
                 baseline = self._baseline(cutoff, tags) if window and len(tags) else None
                 for stop in stops:
-                    ranker = Ranker(stop.candidates, stop.span, baseline, self._policy)
                     # Shapes take a pass over the window, and matter only where a tag could trend.
-                    if sort not in COUNT_SORTS and (window or self._has_signals) and ranker.trends.any():
+                    if (
+                        sort not in COUNT_SORTS
+                        and (stop.candidates.authors >= self._policy.min_authors).any()
+                    ):
                         traits = self._traits_with_unseen if window else self._traits
                         stop.candidates.shape[:] = self._line.shapes(stop, traits)
-                    yield ranker
+                    yield Ranker(stop.candidates, stop.span, baseline, self._policy)
 
     def _baseline(self, cutoff: int, tags: np.ndarray) -> Baseline | None:
         if cutoff < floor(self.first, HOUR) + DAY:
@@ -105,16 +107,14 @@ class Replay:
 
     @cached_property
     def _platform_totals(self) -> pl.DataFrame:
-        hours = self._posts.group_by(hour=pl.col("time") // HOUR * HOUR).agg(count=pl.col("uses").sum())
+        hours = self._posts.group_by(hour=pl.col("time") // HOUR * HOUR).agg(
+            count=pl.col("tags").cast(pl.Int64).sum()
+        )
         return hours.filter(pl.col("count") > 0).sort("hour")
 
     @cached_property
     def _traits(self) -> np.ndarray:
         return signals.traits(self._posts, None).to_numpy()[self.uses["row"].to_numpy()]
-
-    @cached_property
-    def _has_signals(self) -> bool:
-        return any(self._posts[name].is_not_null().any() for name in ("weight", "account_created"))
 
     @cached_property
     def _traits_with_unseen(self) -> np.ndarray:
@@ -133,8 +133,7 @@ def _gather(batches: Iterable[Messages], scope: pl.Expr) -> tuple[pl.DataFrame, 
     all_posts, all_uses, offset = [], [], 0
     for batch in batches:
         rows = batch.uses["row"]
-        counts = np.bincount(rows.to_numpy(), minlength=len(batch.posts)).astype(np.uint32)
-        posts = batch.posts.with_columns(valid=pl.col("reason").is_null(), uses=counts, inside=scope)
+        posts = batch.posts.with_columns(valid=pl.col("reason").is_null(), inside=scope)
         all_posts.append(posts.drop("reason", "lang"))
         wanted = (posts["inside"] | (posts["kind"] == "edit")).gather(rows)
         all_uses.append(batch.uses.filter(wanted).with_columns(pl.col("row") + offset))
@@ -152,7 +151,7 @@ def _gather(batches: Iterable[Messages], scope: pl.Expr) -> tuple[pl.DataFrame, 
     owner[standing] = np.where(posts["inside"].to_numpy()[standing], np.arange(len(standing)), -1)
     owner[edits], owner[edited] = owner[edited], -1
     uses = uses.with_columns(row=owner[uses["row"].to_numpy()]).filter(pl.col("row") >= 0)
-    posts = posts.with_columns(posts["uses"].scatter(edited, posts["uses"].gather(edits)))
+    posts = posts.with_columns(posts["tags"].scatter(edited, posts["tags"].gather(edits)))
     repeats = int(is_copy(kinds[valid]).sum()) - len(standing)
     return posts.drop("valid", "post", "kind", "inside")[standing].rechunk(), uses, repeats
 

@@ -78,19 +78,34 @@ def replace_file(system: fs.FileSystem, path: str, content: bytes) -> None:
 def create_file(url: str, s3_endpoint: str, name: str, content: bytes) -> bool:
     """A conditional write, whole and durable. False, with nothing written, if `name` exists under `url`."""
     from obstore.exceptions import AlreadyExistsError
-    from obstore.store import S3Store
 
     system, root = open_filesystem(url, s3_endpoint)
     try:
         if isinstance(system, fs.LocalFileSystem):
             _create_local(Path(root, name), content)
         else:
-            options: dict[str, Any] = storage_options(s3_endpoint) or {}
-            plain = {"allow_http": options.pop("aws_allow_http", "false") == "true"}
-            S3Store.from_url(url, client_options=plain, **options).put(name, content, mode="create")  # type: ignore[arg-type]
+            _object_store(url, s3_endpoint, os.getpid()).put(name, content, mode="create")
     except (FileExistsError, AlreadyExistsError):
         return False
     return True
+
+
+def read_ranges(url: str, s3_endpoint: str, name: str, starts: list[int], ends: list[int]) -> bytes:
+    """These byte ranges of one file, joined. They are fetched side by side, and no others are."""
+    store = _object_store(url, s3_endpoint, os.getpid())
+    return b"".join(store.get_ranges(name, starts=starts, ends=ends, coalesce=0))
+
+
+@cache
+def _object_store(url: str, s3_endpoint: str, _process: int) -> Any:
+    from obstore.store import LocalStore, S3Store
+
+    system, root = open_filesystem(url, s3_endpoint)
+    if isinstance(system, fs.LocalFileSystem):
+        return LocalStore(root)
+    options: dict[str, Any] = storage_options(s3_endpoint) or {}
+    plain: Any = {"allow_http": options.pop("aws_allow_http", "false") == "true"}
+    return S3Store.from_url(url, client_options=plain, **options)
 
 
 def sync(path: Path) -> None:

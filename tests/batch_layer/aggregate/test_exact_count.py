@@ -12,8 +12,6 @@ from batch_layer.aggregate import exact_count as tallying
 from batch_layer.aggregate.exact_count import ExactCount, with_slots
 from batch_layer.aggregate.uses import use_parts
 from batch_layer.days import date_of, day_of, day_start, hours_of
-from batch_layer.publish import recent_hours
-from batch_layer.runtime.engine import join_blocks
 from batch_layer.runtime.job_state import Hour, JobState
 from batch_layer.tables import DELETED, SLOT_COLUMNS, USES
 from tests.batch_layer.harness import HereEngine
@@ -22,7 +20,8 @@ from upswell.core.errors import UpswellError
 from upswell.core.scoring.history import SLOT, hour_rows
 from upswell.core.windows import DAY, HOUR
 from upswell.settings import Settings
-from upswell.storage.delta.catalog import FORMAT_PROPERTY, DataFile, DeltaCatalog
+from upswell.storage.delta.catalog import FORMAT_PROPERTY, DeltaCatalog
+from upswell.storage.delta.table import DataFile
 
 
 def some_uses(seed, size, span):
@@ -62,25 +61,6 @@ def test_hours_agree_with_plain_grouping(spare_bits, monkeypatch):
     assert sorted(found.filter(scope="global").select("tag", "hour", "hashtag").rows()) == sorted(
         modes.rows()
     )
-
-
-def test_recent_hours_bound_the_tags_that_they_leave_out(monkeypatch):
-    monkeypatch.setattr(recent_hours, "TAGS", 20)
-    monkeypatch.setattr(recent_hours, "BATCH_AUTHOR_HASHES", 100)
-    uses, cutoff = some_uses(3, 8_000, 49 * HOUR), 49 * HOUR
-    shards = [{"uses": rows} for rows in uses.with_columns(shard=pl.col("tag") % 3).partition_by("shard")]
-    offers = join_blocks(
-        frames for shard in shards for _, frames in recent_hours._by_tag(cutoff, 1, 0, shard)
-    )
-    view = dict(recent_hours._views(0, offers))["global"]
-
-    exact = np.zeros((500, 49), int)
-    np.add.at(exact, (uses["tag"].to_numpy(), uses["time"].to_numpy() // HOUR), 1)
-    assert len(view.tags) == 20 and exact.sum(1).argmax() in view.tags
-    assert (view.counts == exact[view.tags]).all()
-    assert (view.ceilings == np.delete(exact, view.tags, 0).max(0)).all()
-    assert (view.totals == exact.sum(0)).all()
-    assert view.author_rows is None
 
 
 @pytest.mark.parametrize(
@@ -124,9 +104,9 @@ def test_a_commit_is_made_once_and_a_newer_format_is_refused(tmp_path):
     assert catalog.read(DELETED, files, low=1).rows() == [(20_000 * DAY + 1, 2)]
 
     DeltaTable(catalog.location(DELETED)).alter.set_table_properties(
-        {FORMAT_PROPERTY: "2"}, raise_if_not_exists=False
+        {FORMAT_PROPERTY: "3"}, raise_if_not_exists=False
     )
-    with pytest.raises(UpswellError, match="has format 2"):
+    with pytest.raises(UpswellError, match="has format 3"):
         catalog.files(DELETED)
 
 

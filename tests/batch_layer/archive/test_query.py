@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import closing
 
 import polars as pl
 import pytest
@@ -12,12 +13,21 @@ from deltalake import write_deltalake
 from batch_layer.archive import query as archive
 from batch_layer.archive.positions import Archived, archive_only_until, resume, topic_ids
 from batch_layer.tables import MESSAGES
-from tests.batch_layer.harness import now, post
+from tests.batch_layer.harness import Installation, now, post
 from tests.support import wait_for
 from upswell.core.errors import UpswellError
 from upswell.core.windows import DAY, HOUR
 from upswell.storage import kafka
 from upswell.storage.delta.catalog import DeltaCatalog
+
+
+@pytest.fixture
+def site(settings, spark, no_years, monkeypatch):
+    """An installation whose real archive runs."""
+    monkeypatch.setattr(archive, "POLL_SECONDS", 0.05)
+    with closing(Installation(settings, spark)) as installation:
+        installation.start_archive()
+        yield installation
 
 
 def posts(first, last):
@@ -35,8 +45,6 @@ def test_a_lost_checkpoint_doubles_nothing_and_dropped_messages_are_a_gap(site, 
     monkeypatch.setattr(archive, "LEASE_SECONDS", -5)
     with pytest.raises(UpswellError, match="Another `upswell stream` is archiving"):
         archive.start_archive(site.spark, site.settings)
-    monkeypatch.undo()
-    monkeypatch.setattr(archive, "POLL_SECONDS", 0.05)
 
     site.stop_archive()
     shutil.rmtree(f"{site.settings.data}/checkpoints")

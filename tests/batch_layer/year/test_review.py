@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 import pytest
 
+from batch_layer.pipeline import locked_run
 from batch_layer.runtime.engine import Engine
 from batch_layer.year import lists, people
 from batch_layer.year.job import publish_years
@@ -17,6 +18,7 @@ from tests.support.year_oracle import YearOracle
 from upswell.core.events.tags import tag_hash
 from upswell.core.moderation.decisions import asked
 from upswell.core.scoring.curves import DRIFT
+from upswell.storage.cassandra.reports import daily_report
 from upswell.storage.cassandra.years import report_years, year_report
 from upswell.storage.decisions import decide, load_rules
 
@@ -37,10 +39,18 @@ def same_figures(report, expected):
 
 def test_congress_2020_matches_duckdb_in_every_figure(spark, settings, corpus, tmp_path):
     posts = corpus / "posts" / "congress-2019-2020.jsonl.gz"
-    with closing(Installation(settings, spark)) as site:
+    with closing(Installation(settings)) as site:
         site.sender.send(gzip.decompress(posts.read_bytes()).splitlines())
-        site.start_archive()
-        site.batch("year", years=[2020], on_spark=True)
+        site.archive_here()
+        site.batch("year", years=[2020], on_spark=spark)
+        known = {
+            "2020-06-19": ("juneteenth", 216, 195),
+            "2020-09-11": ("neverforget", 238, 217),
+            "2020-11-11": ("veteransday", 256, 211),
+        }
+        for day, leader in known.items():
+            [(hashtag, count, authors)] = daily_report(site.store, day, "global").top(1)
+            assert (hashtag.lower(), count, authors) == leader
     commands(settings).run("report", 2020, "-o", tmp_path / "2020.json")
 
     report = json.loads((tmp_path / "2020.json").read_text())
@@ -85,7 +95,7 @@ def made_up_posts():
 
 
 @pytest.fixture(scope="module")
-def small_site(spark, make_settings, tmp_path_factory):
+def small_site(make_settings, tmp_path_factory):
     """A plain run, spread over many shards, with repeats, searches, deletes and a ban to leave out."""
     settings, posts = make_settings(report_zone=ZONE), made_up_posts()
     when = {"timestamp": "2024-02-10T10:00:00Z"}
@@ -111,11 +121,11 @@ def small_site(spark, make_settings, tmp_path_factory):
         for n in range(60)
     ]
     honest = [{**spam[0], "postId": f"h{n}", "hashtags": [f"honest{n}"]} for n in range(30)]
-    with closing(Installation(settings, spark)) as site:
+    with closing(Installation(settings)) as site:
         store = site.store
         decide(settings, store, site.sender, [asked("block", tag) for tag in BLOCKED])
         site.send([*posts, *posts[:500], *smears, *deletes, *searches, *spam, *honest])
-        site.start_archive()
+        site.archive_here()
         site.batch()
         before_ban = year_report(store, 2024, "region:gone", ())
         site.decide("ban", "troll")
@@ -166,7 +176,8 @@ def test_lists_fill_past_any_number_of_blocks_and_a_lifted_block_shows_at_once(s
 def test_a_year_that_is_current_costs_no_spark_job(small_site):
     settings, store, *_ = small_site
     assert report_years(store) == [2021, 2023, 2024]
-    assert publish_years(Engine(pytest.fail), settings, store) == []
+    with locked_run(settings, Engine(pytest.fail)) as run:
+        assert publish_years(run) == []
 
 
 def test_the_command_writes_each_format(small_site, tmp_path):

@@ -6,11 +6,13 @@ from datetime import date
 import msgspec
 import numpy as np
 
+from upswell.core.hashing import hash_text
 from upswell.core.moderation.blocking import shows_blocked
 from upswell.storage.cassandra.store import KeyValueTable, Store
 
 # Blocks apply when a report is read, so it holds far more tags than the longest list.
 REPORT_DEPTH = 1_000
+BUNDLES = 64
 
 
 class DailyReport(msgspec.Struct):
@@ -26,6 +28,7 @@ class DailyReport(msgspec.Struct):
     ceiling: int  # no tag that is left out has a higher count
     counted_until: int = 0  # it holds every message received before this time; at most `end`
     version: int = 0
+    gains: dict[int, int] = {}  # posts that tags which are left out have gained since the day was counted
 
     @property
     def complete(self) -> bool:
@@ -34,7 +37,8 @@ class DailyReport(msgspec.Struct):
 
     def top(self, k: int, blocked: Collection[int] = ()) -> list[tuple[str, int, int]]:
         """The first k as (hashtag, count, authors)."""
-        rows = [row for row, hidden in enumerate(shows_blocked(self.names, blocked)) if not hidden][:k]
+        names = self.names[: min(max(k, REPORT_DEPTH), int(np.count_nonzero(self.counts)))]
+        rows = [row for row, hidden in enumerate(shows_blocked(names, blocked)) if not hidden][:k]
         return [(self.names[row], int(self.counts[row]), int(self.authors[row])) for row in rows]
 
     def of(self, tag: int) -> tuple[int, int]:
@@ -43,7 +47,26 @@ class DailyReport(msgspec.Struct):
         return (int(self.counts[rows[0]]), int(self.authors[rows[0]])) if len(rows) else (0, 0)
 
 
+class SmallReports(msgspec.Struct):
+    """The whole reports of many small scopes in one value, so that a flood of regions costs few writes."""
+
+    scopes: list[str]
+    ends: np.ndarray  # of each scope's rows in `joined`
+    joined: DailyReport
+
+    def of(self, scope: str) -> DailyReport | None:
+        if scope not in self.scopes:
+            return None
+        number = self.scopes.index(scope)
+        rows = slice(self.ends[number - 1] if number else 0, self.ends[number])
+        own = {name: getattr(self.joined, name)[rows] for name in ("tags", "names", "counts", "authors")}
+        return msgspec.structs.replace(self.joined, **own, total=int(own["counts"].sum()))
+
+
 DAILY_REPORT = KeyValueTable("reports", "daily", DailyReport)  # key: ISO date; part: scope
+SMALL_REPORTS = KeyValueTable("reports", "daily_small", SmallReports)  # key: ISO date; part: scope's bundle
+# A large day that is not over is not counted by every run. Its reports hold the messages before this time.
+DAY_BEHIND = KeyValueTable("reports", "daily_behind", int)  # part: ISO date
 # A ban or a delete can leave a scope with nothing on a day. Its report is then older than the day's version.
 DAY_VERSION = KeyValueTable("reports", "daily_version", int)  # key: ISO date
 REPORTED_UNTIL = KeyValueTable("state", "reported_until", int)  # `counted_until` of every report
@@ -57,7 +80,18 @@ def reported_until(store: Store) -> int | None:
 def daily_report(store: Store, day: date | str, scope: str) -> DailyReport | None:
     """None where the scope had no tagged post that day, or batch hasn't counted the day yet."""
     until = reported_until(store) or 0
-    report = store.get(DAILY_REPORT, str(day), scope)
-    if report is None or report.version < (store.get(DAY_VERSION, str(day)) or 0):
+    report = stored_report(store, day, scope)
+    if report is None or not report.total:
         return None
+    if (behind := store.get(DAY_BEHIND, part=str(day))) is not None:
+        until = behind
     return msgspec.structs.replace(report, counted_until=min(max(until, report.counted_until), report.end))
+
+
+def stored_report(store: Store, day: date | str, scope: str) -> DailyReport | None:
+    version = store.get(DAY_VERSION, str(day)) or 0
+    report = store.get(DAILY_REPORT, str(day), scope)
+    if report is None or report.version < version:
+        small = store.get(SMALL_REPORTS, str(day), str(hash_text(scope) % BUNDLES))
+        report = small.of(scope) if small else None
+    return report if report and report.version >= version else None

@@ -5,6 +5,7 @@ them. So a reader gets the old value or the new one, whole.
 """
 
 import hashlib
+import itertools
 import json
 import secrets
 from collections.abc import Iterable
@@ -14,6 +15,7 @@ from typing import Generic, TypeVar
 from cassandra import InvalidRequest
 from cassandra.concurrent import execute_concurrent_with_args
 from cassandra.query import SimpleStatement
+from cassandra.timestamps import MonotonicTimestampGenerator
 
 from upswell.core.errors import Unavailable
 from upswell.settings import Settings
@@ -90,6 +92,12 @@ class Store:
         addresses = list(addresses)
         self._run("delete", table, [_address(table, key, part) for key, part in addresses])
         self._run("delete_parts", table, [_chunks_key(table, key, part) for key, part in addresses])
+
+    def write_as_of(self, microseconds: int | None) -> None:
+        """Dates the writes that follow, so that they lose to any made after that time. None: the present."""
+        self._cluster.timestamp_generator = (
+            MonotonicTimestampGenerator() if microseconds is None else itertools.count(microseconds).__next__
+        )
 
     def close(self) -> None:
         self._cluster.shutdown()

@@ -17,6 +17,7 @@ class Edition(msgspec.Struct):
     source: int  # hash of the counts' versions, and of the blocks
     uses: int  # in the year and the one before
     scopes: int = 0
+    capped: bool = False  # some small scopes have no report
 
 
 YEAR_REPORT = KeyValueTable("reports", "year", YearReport)  # key: report_key(year, scope)

@@ -1,98 +1,59 @@
-"""The Delta catalog, with file-level access: Spark's tasks read and write Parquet, and one process commits.
-
-In memory a time is Unix milliseconds, a day is days since 1970 and a hash is unsigned. On disk they are
-Delta's timestamp, date and long.
-"""
+"""The Delta catalog, with file-level access: tasks read and write Parquet, and one process commits."""
 
 import json
 import time
 import uuid
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any, Literal
 from urllib.parse import unquote
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, Transaction
-from deltalake.exceptions import TableNotFoundError
+from deltalake.exceptions import CommitFailedError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
 from pyarrow import fs
 
-from upswell.core.errors import UpswellError
+from upswell.core.errors import Superseded, UpswellError
 from upswell.settings import Settings
+from upswell.storage.delta.table import HIGHEST, LOWEST, TABLE_FORMAT, TIME, DataFile, Table
 from upswell.storage.files import open_filesystem, storage_options
 from upswell.storage.packing import require_format
 
-TABLE_FORMAT = 1
 FORMAT_PROPERTY = "upswell.format"
 APPLICATION = "upswell"
 # A reader may still be at work on a file that has been replaced.
 KEEP_REPLACED_HOURS = 24
 ROW_GROUP = 65_536
 
-TIME, DAY, HASH = pa.timestamp("us", "UTC"), pa.date32(), pa.uint64()
-_INSTANT = pl.Datetime("us", "UTC")
-LOWEST, HIGHEST = -(2**63), 2**63 - 1
-
-
-@dataclass(frozen=True)
-class Table:
-    name: str
-    columns: dict[str, pa.DataType]
-    order: str  # each file states its lowest and highest value of this column
-    partitions: tuple[str, ...] = ()
-    properties: tuple[tuple[str, str], ...] = ()
-    compressed: bool = True
-
-    @property
-    def schema(self) -> pa.Schema:
-        return pa.schema({name: pa.int64() if kind == HASH else kind for name, kind in self.columns.items()})
-
-    def to_disk(self, name: str, value: pl.Expr) -> pl.Expr:
-        if self.columns[name] == TIME:
-            return (value.cast(pl.Int64) * 1000).cast(_INSTANT)
-        if self.columns[name] == HASH:
-            return value.reinterpret(signed=True)
-        return value.cast(pl.DataFrame(self.schema.empty_table()).schema[name])
-
-    def from_disk(self, name: str, value: pl.Expr) -> pl.Expr:
-        if self.columns[name] == TIME:
-            return value.dt.epoch("ms")
-        if self.columns[name] == HASH:
-            return value.reinterpret(signed=False)
-        return value.cast(pl.Int64) if self.columns[name] == DAY else value
-
-
-class DataFile(NamedTuple):
-    path: str  # within its table
-    rows: int
-    size: int
-    low: int
-    high: int
-
 
 class DeltaCatalog:
     """The tables under `settings.data`. It holds no connection and no secret, so tasks can take it along."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.url = settings.data
-        self._endpoint = settings.s3_endpoint
+    def __init__(self, settings: Settings, sole_writer: bool = False) -> None:
+        """The `sole_writer` of batch's tables reads each one's log only once between its own commits."""
+        self.url, self.endpoint = settings.data, settings.s3_endpoint
+        self._snapshots: dict[str, DeltaTable] | None = {} if sole_writer else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_snapshots": None}
 
     def filesystem(self) -> tuple[fs.FileSystem, str]:
-        return open_filesystem(self.url, self._endpoint)
+        return open_filesystem(self.url, self.endpoint)
 
     def location(self, table: Table) -> str:
         return f"{self.url}/{table.name}"
 
     def find(self, table: Table) -> DeltaTable | None:
+        if self._snapshots and table.name in self._snapshots:
+            return self._snapshots[table.name]
         try:
-            found = DeltaTable(self.location(table), storage_options=storage_options(self._endpoint))
+            found = DeltaTable(self.location(table), storage_options=storage_options(self.endpoint))
         except TableNotFoundError:
             return None
-        version = int(found.metadata().configuration.get(FORMAT_PROPERTY, TABLE_FORMAT))
-        require_format(f"The Delta table {self.location(table)}", version, TABLE_FORMAT)
+        require_format(f"The Delta table {self.location(table)}", format_of(found), TABLE_FORMAT)
         # With deletion vectors or column mapping, a table's rows are no longer just those of its files.
         if (protocol := found.protocol()).min_reader_version > 1:
             raise UpswellError(
@@ -100,23 +61,46 @@ class DeltaCatalog:
                 f"{', '.join(protocol.reader_features or ['columnMapping'])}, which Upswell can't read. "
                 "Drop the feature, or restore the table to a version before it was turned on."
             )
+        if self._snapshots is not None and table.format > 1:
+            self._snapshots[table.name] = found
         return found
 
     def open(self, table: Table) -> DeltaTable:
         """Creates the table if it is missing."""
         self.filesystem()
-        return self.find(table) or DeltaTable.create(
+        return self.find(table) or self._create(table, "ignore")
+
+    def is_current(self, table: Table) -> bool:
+        return format_of(self.open(table)) >= table.format
+
+    def upgrade(self, table: Table) -> None:
+        """Gives a table of an older format today's columns and partitions, with no rows."""
+        if not self.is_current(table):
+            self._create(table, "overwrite")
+
+    def describe(self, table: Table) -> None:
+        """Adds the descriptions to a table that was made without them."""
+        found = self.open(table)
+        if not found.metadata().description:
+            for name, column in table.described.items():
+                found.alter.set_column_metadata(name, {"comment": column.description})
+            found.alter.set_table_description(table.description)
+
+    def _create(self, table: Table, mode: Literal["ignore", "overwrite"]) -> DeltaTable:
+        (self._snapshots or {}).pop(table.name, None)
+        return DeltaTable.create(
             self.location(table),
             table.schema,
-            mode="ignore",
-            partition_by=list(table.partitions),
+            mode=mode,
+            partition_by=["day"] if table.by_day else list(table.partitions),
+            description=table.description,
             configuration={
-                FORMAT_PROPERTY: str(TABLE_FORMAT),
+                FORMAT_PROPERTY: str(table.format),
                 "delta.deletedFileRetentionDuration": f"interval {KEEP_REPLACED_HOURS} hours",
                 "delta.logRetentionDuration": f"interval {KEEP_REPLACED_HOURS} hours",
                 **dict(table.properties),
             },
-            storage_options=storage_options(self._endpoint),
+            storage_options=storage_options(self.endpoint),
             raise_if_key_not_exists=False,
         )
 
@@ -132,7 +116,10 @@ class DeltaCatalog:
             "path",
             *(pl.col(f"partition.{name}").alias(name) for name in table.partitions),
             *(
-                table.from_disk(name, pl.col(f"{bound}.{name}")).fill_null(unknown).alias(f"{end}_{name}")
+                table.from_disk(name, pl.coalesce(f"^(partition|{bound})\\.{name}$"))
+                .alias(name)
+                .fill_null(unknown)
+                .alias(f"{end}_{name}")
                 for name in columns
                 for end, bound, unknown in (("low", "min", LOWEST), ("high", "max", HIGHEST))
             ),
@@ -156,10 +143,10 @@ class DeltaCatalog:
         where: pl.Expr | None = None,
     ) -> pl.DataFrame:
         """The rows whose `table.order` is within [low, high]. `where` sees the values as they are on disk."""
-        rows = pl.DataFrame(table.schema.empty_table()).lazy()
+        rows = table.empty.lazy()
         if files := overlapping(files, low, high):
             urls = [f"{self.location(table)}/{unquote(file.path)}" for file in files]
-            options = storage_options(self._endpoint)
+            options = storage_options(self.endpoint)
             rows = pl.scan_parquet(urls, storage_options=options, glob=False, hive_partitioning=False)
         if any(file.low < low for file in files):
             rows = rows.filter(pl.col(table.order) >= table.to_disk(table.order, pl.lit(low)))
@@ -171,19 +158,39 @@ class DeltaCatalog:
         return rows.select(chosen).collect(engine="in-memory")
 
     def write(self, table: Table, rows: pl.DataFrame) -> list[DataFile]:
-        """One file, or none if there are no rows. It is no part of the table until it is committed."""
+        """A file for each day, or one in all. They are no part of the table until they are committed."""
         if rows.is_empty():
             return []
-        system, root = self.filesystem()
-        name = f"{uuid.uuid4().hex}.parquet"
-        stored = rows.select(table.to_disk(column, pl.col(column)) for column in table.columns)
-        with system.open_output_stream(f"{root}/{table.name}/{name}", compression=None) as stream:
-            stored.write_parquet(
-                stream, compression="snappy" if table.compressed else "uncompressed", row_group_size=ROW_GROUP
-            )
-            size = stream.tell()
+        rows, order = rows.select(*table.columns), rows[table.order].to_numpy()
+        parts = [rows]
+        if table.by_day and table.day_of(order.min()) != table.day_of(order.max()):
+            parts = rows.with_columns(_day=table.day_of(order)).partition_by("_day", include_key=False)
+        return [self._write_file(table, part) for part in parts]
+
+    def _write_file(self, table: Table, rows: pl.DataFrame) -> DataFile:
         order = rows[table.order].to_numpy()
-        return [DataFile(name, rows.height, size, int(order.min()), int(order.max()))]
+        low, high = int(order.min()), int(order.max())
+        folder = "".join(f"{name}={value}/" for name, value in _partition(table, low).items())
+        name = f"{folder}{uuid.uuid4().hex}.parquet"
+        stored = rows.select(table.to_disk(column, pl.col(column)) for column in table.columns)
+        with self.output(f"{table.name}/{name}") as stream:
+            stored.write_parquet(stream, compression="snappy", row_group_size=ROW_GROUP)
+            return DataFile(name, rows.height, stream.tell(), low, high)
+
+    def output(self, path: str) -> pa.NativeFile:
+        system, root = self.filesystem()
+        if isinstance(system, fs.LocalFileSystem):
+            system.create_dir(f"{root}/{path}".rpartition("/")[0])
+        return system.open_output_stream(f"{root}/{path}", compression=None)
+
+    def remove(self, paths: Iterable[str]) -> int:
+        """Deletes files, by their paths under the catalog. Returns how many there were."""
+        (system, root), removed = self.filesystem(), 0
+        for path in paths:
+            with suppress(FileNotFoundError):
+                system.delete_file(f"{root}/{path}")
+                removed += 1
+        return removed
 
     def commit(
         self,
@@ -199,17 +206,42 @@ class DeltaCatalog:
             return
         now = time.time_ns() // 1_000_000
         actions: list[Any] = [
-            *(AddAction(file.path, file.size, {}, now, data_change, _stats(table, file)) for file in added),
-            *(RemoveAction(file.path, data_change, now, file.size, {}) for file in removed),
+            *(
+                AddAction(
+                    file.path, file.size, _partition(table, file.low), now, data_change, _stats(table, file)
+                )
+                for file in added
+            ),
+            *(
+                RemoveAction(file.path, data_change, now, file.size, _partition(table, file.low))
+                for file in removed
+            ),
         ]
         marks = None if sequence is None else [Transaction(APPLICATION, sequence)]
-        found.create_write_transaction(
-            actions, "append", table.schema, commit_properties=CommitProperties(app_transactions=marks)
-        )
+        (self._snapshots or {}).pop(table.name, None)
+        try:
+            # Delta refuses this if another writer has committed a sequence since `found` was read.
+            found.create_write_transaction(
+                actions,
+                "append",
+                table.schema,
+                partition_by=["day"] * table.by_day or None,
+                commit_properties=CommitProperties(app_transactions=marks),
+            )
+        except CommitFailedError as error:
+            raise Superseded(f"Another writer changed {self.location(table)} first: {error}") from None
 
     def append(self, table: Table, rows: pl.DataFrame) -> None:
         self.open(table)
         self.commit(table, self.write(table, rows))
+
+
+def format_of(table: DeltaTable) -> int:
+    return int(table.metadata().configuration.get(FORMAT_PROPERTY, 1))
+
+
+def _partition(table: Table, value: int) -> dict[str, Any]:
+    return {"day": str(np.datetime64(table.day_of(value), "D"))} if table.by_day else {}
 
 
 def overlapping(files: Iterable[DataFile], low: int, high: int) -> list[DataFile]:
@@ -217,10 +249,13 @@ def overlapping(files: Iterable[DataFile], low: int, high: int) -> list[DataFile
 
 
 def _stats(table: Table, file: DataFile) -> str:
+    if table.by_day and table.order == "day":
+        return json.dumps({"numRecords": file.rows})
+
     def shown(value: int) -> dict[str, int | str]:
-        if table.columns[table.order] == TIME:
-            return {table.order: f"{np.datetime64(value, 'ms')}Z"}
-        return {table.order: str(np.datetime64(value, "D")) if table.columns[table.order] == DAY else value}
+        return {
+            table.order: f"{np.datetime64(value, 'ms')}Z" if table.columns[table.order] == TIME else value
+        }
 
     bounds = {"minValues": shown(file.low), "maxValues": shown(file.high), "nullCount": {table.order: 0}}
     return json.dumps({"numRecords": file.rows, **bounds})
