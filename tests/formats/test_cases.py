@@ -43,5 +43,9 @@ def test_a_range_of_days(corpus):
     ]
 
 
+def test_bots_make_no_trend(corpus):
+    assert Top(corpus / "cases/bots.jsonl", *TRENDING).rows == []
+
+
 def test_stuffed_posts_do_not_lead(corpus):
     assert Top(corpus / "cases/stuffed.jsonl", *TRENDING).rows[0][0] == "storm"

@@ -168,6 +168,7 @@ def test_settings_alone_connect_it_and_bad_records_are_set_aside(connected):
         (one["offset"], one["deadLetter"]) for one in map(json.loads, messages) if "offset" in one
     )
     assert letters == [(1, "event: not one valid JSON object"), (2, "postId: nothing at post.id")]
+    assert set(parsed.posts["reason"].drop_nulls()) == {reason for _, reason in letters}
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 from confluent_kafka import Message
@@ -74,3 +75,40 @@ def test_a_bad_record_spoils_no_other(registry, form, version):
     assert [cause in letter["deadLetter"] for cause, letter in zip(causes, bad, strict=True)] == [True] * 6
     for value in values[1:3]:  # each alone, or the other would keep it from the columnar decoder
         assert "does not fit" in translated([message(value)], **settings)[0]["deadLetter"]
+
+
+def test_no_record_stops_the_reading_or_changes_a_neighbour():
+    chance = random.Random(3)
+    odd = [
+        None,
+        True,
+        0,
+        -1.5,
+        "",
+        "[",
+        "[1",
+        '{"',
+        "\0",
+        "\ud83d",
+        "\\u12",
+        "<p>#a</p",
+        "u",
+        "d",
+        [],
+        [[None]],
+        {},
+    ]
+    names = ["id", "body", "text", "topics", "name", "created", "author", "visibility"]
+
+    def value(depth):
+        if not depth or chance.random() < 0.3:
+            return chance.choice(odd)
+        if chance.random() < 0.2:
+            return [value(depth - 1), value(depth - 1)]
+        return {name: value(depth - 1) for name in chance.sample(names, 5)}
+
+    records = [{"op": chance.choice(["c", "u", "d", *odd]), "after": value(4)} for _ in range(300)]
+    good = message(envelope(POST, 1))
+    together = translated([*map(message, records), good], source_fields=FIELDS)
+    assert together[-1:] == translated([good], source_fields=FIELDS)
+    assert all(("postId" in event) != ("deadLetter" in event) for event in together)

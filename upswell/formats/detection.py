@@ -61,7 +61,7 @@ def _text_rows(source: Source, options: ReadOptions, history: History) -> Iterat
         raise Unreadable("HTML or XML, which can't be read. Save the posts as CSV, JSON or a workbook.")
     if ASSIGNMENT.match(head) and not named_table:
         records, unit = json_items(without_assignment(head, rest), True), "item"
-        prepare = Archive(source.beside).completed
+        prepare = Archive(head, source.beside).completed
     elif SERVER_SENT.match(head):
         records, unit = json_lines(as_frames(whole_lines(blocks))), "line"
     elif first.startswith(b"[") and not named_table:

@@ -146,7 +146,8 @@ class Reader:
         # Working ahead would hold back a pipe's last rows until more came.
         run: Callable = map if endless else side_by_side
         ids, notes = IdMaker(self.numbered), set[str]()
-        for batch in run(checked, map(ids.complete, merged_by_post(run(operator.call, pending)))):
+        blocks = (rows if isinstance(rows, Rows) else rows() for rows in run(operator.call, pending))
+        for batch in run(checked, map(ids.complete, merged_by_post(blocks))):
             self._count(batch)
             yield batch
             untimed = [] if self._options.default_time else _untimed(batch)

@@ -49,8 +49,9 @@ class Rows:
     """Field → the column or path that it was read from."""
 
 
-# Reading is in order, but the work that it leaves to these can be done side by side.
-PendingRows = Callable[[], Rows]
+# Reading is in order, but the work that it leaves to these can be done side by side. One may give a last
+# step instead of its rows, which is then taken in order again.
+PendingRows = Callable[[], Rows | Callable[[], Rows]]
 
 
 class Unreadable(Exception):

@@ -16,6 +16,12 @@ from upswell.core.errors import EXIT_FAULT, UpswellError
 from upswell.settings import Settings
 
 STOP_SECONDS = 10
+TUNING = {
+    "POLARS_MAX_THREADS": "1",  # the stream needs the other cores
+    # glibc would hand each batch's memory back, and fresh pages are slow.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
 
 
 def check_source(settings: Settings) -> None:
@@ -32,8 +38,7 @@ def keep_connected(settings: Settings, stop: threading.Event) -> None:
         stop.wait()
         return
     check_source(settings)
-    # Batches are too small for Polars' threads to pay, and the stream needs the other cores.
-    variables = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "POLARS_MAX_THREADS": "1"}
+    variables = os.environ | TUNING | {"PYTHONPATH": os.pathsep.join(sys.path)}
     with subprocess.Popen([sys.executable, "-m", __name__], stdin=subprocess.PIPE, env=variables) as child:
         assert child.stdin
         try:

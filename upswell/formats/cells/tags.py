@@ -11,7 +11,7 @@ from upswell.core.events.strings import as_arrow
 from upswell.formats.cells.text import plain_text
 
 MARK = "\x1f"
-SEPARATORS = r",;|，、；،<>\t\n\u2028"
+SEPARATORS = ",;|，、；،<>\t\n\u2028"
 SEPARATED = rf"[^\s{SEPARATORS}]\s*[{SEPARATORS}][\s{SEPARATORS}]*[^\s{SEPARATORS}]|^\s*<[^<>]+>\s*$"
 # Lists as JSON, Python, R and PostgreSQL write them.
 LIST = r"^\s*(?:c\(|[\[({]).*[\])}]\s*$"
@@ -26,7 +26,7 @@ TRIMMED = rf"[^\s{MARK}](?:[^{MARK}]*[^\s{MARK}])?"
 
 def are_separated(cells: pl.Series) -> bool:
     """Whether a column has another separator than the space, so that its tags may hold spaces."""
-    return cells.str.contains(SEPARATED).any()
+    return cells.filter(cells.str.contains_any(list(SEPARATORS))).str.contains(SEPARATED).any()
 
 
 def split_tags(cells: pl.Series, separated: bool | None = None, separator: str = "") -> pl.Series:
@@ -73,7 +73,9 @@ def tag_items(
         # ActivityPub lists mentions and emoji among the tags.
         others = listed.str.contains(r'"type":"(?:Mention|Emoji|Link)"')
         names = listed.str.extract(NAME, 2).scatter(others.arg_true(), None)
-        items = items.clone().scatter(objects, ('"' + names + '"').str.json_path_match("$"))
+        if names.str.contains("\\", literal=True).any():
+            names = ('"' + names + '"').str.json_path_match("$")
+        items = items.clone().scatter(objects, names)
     if not (filled := (items != "").fill_null(False)).all():
         rows, items = rows[filled.to_numpy()], items.filter(filled)
     if cells.null_count() == len(cells):

@@ -92,9 +92,7 @@ class JsonFile:
         return partial(self._flat_objects, table, read)
 
     def _platform_records(self, texts: pl.Series, places: np.ndarray) -> PendingRows:
-        # At once, as each block is joined with the history of those before it.
-        rows = platform_rows(self.options, self.history, self.prepare, self.unit, texts, places)
-        return lambda: rows
+        return partial(platform_rows, self.options, self.history, self.prepare, self.unit, texts, places)
 
     def _mapped(self, mapping: Mapping, texts: pl.Series, places: np.ndarray) -> Rows:
         records = mapping.read(texts, MAX_LINE_BYTES, self.options.tag_separator).with_row_index("row")

@@ -4,7 +4,7 @@ It works on columns. A record's result depends on that record alone, and one tha
 reason. Of a post that is not public, nothing but its id is ever passed on, as a delete.
 """
 
-from collections.abc import Mapping as Dict
+import io
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -32,9 +32,9 @@ IS_DELETE, IS_EDIT = (pl.col("kind").eq_missing(kind) for kind in ("delete", "ed
 
 @dataclass(frozen=True)
 class Mapping:
-    fields: Dict[str, str]
+    fields: dict[str, str]
     """A field of events, or any other name that the caller wants a column for → its expression."""
-    rules: Dict[str, str] = field(default_factory=dict)
+    rules: dict[str, str] = field(default_factory=dict)
     """One of RULES, or any other name → its condition."""
 
     @cached_property
@@ -73,7 +73,7 @@ class Mapping:
         return {name: text for name, text in (fields | rules).items() if text}
 
 
-def user_mapping(fields: Dict[str, str], rules: Dict[str, str]) -> Mapping:
+def user_mapping(fields: dict[str, str], rules: dict[str, str]) -> Mapping:
     """The mapping of the settings. A field that they leave out is looked for under its own name."""
     for setting, given, known in (("source_fields", fields, FIELDS), ("source_rules", rules, RULES)):
         for name, text in given.items():
@@ -137,7 +137,10 @@ def to_events(records: pl.DataFrame, mapping: Mapping) -> pl.DataFrame:
 def encode_events(events: pl.DataFrame) -> list[bytes]:
     """One JSON message for each row."""
     filled = [name for name in EVENT_FIELDS if name in events and events[name].null_count() < len(events)]
-    return events.select(filled).write_ndjson().encode().splitlines() if len(events) else []
+    if not len(events):
+        return []
+    events.select(filled).write_ndjson(lines := io.BytesIO())
+    return lines.getvalue().split(b"\n")[:-1]
 
 
 def _kinds(words: pl.Series, edits: np.ndarray, deletes: np.ndarray) -> pl.Series:

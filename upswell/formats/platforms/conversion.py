@@ -50,7 +50,8 @@ def platform_rows(
     unit: str,
     texts: pl.Series,
     places: np.ndarray,
-) -> Rows:
+) -> Callable[[], Rows]:
+    """Gives the last step, the join with the history, which blocks must take in order."""
     groups: dict[Platform, tuple[list[int], list[bytes]]] = {}
     lines: list[int] = []
     refused: dict[int, str] = {}
@@ -76,15 +77,23 @@ def platform_rows(
             )
         )
     events = pl.concat(parts, how="diagonal").sort("row", maintain_order=True)
-    if groups:
-        events = history.resolve(events.with_columns(pl.col("repost", "erase").fill_null(False)))
-    skipped += len(lines) - events["row"].n_unique()
-    rows = rows_of(events, places[np.array(lines, np.int64)[events["row"].to_numpy()]], unit)
     names = ", ".join(dict.fromkeys(platform.name for platform in groups))
-    mapping = _mapping(
-        max(groups, key=lambda one: len(groups[one][0]), default=EVENT), *options.columns.items()
-    )
-    return replace(rows, skipped=skipped, form=names, sources=mapping.described())
+    commonest = max(groups, key=lambda one: len(groups[one][0]), default=EVENT)
+
+    def resolved() -> Rows:
+        found = (
+            history.resolve(events.with_columns(pl.col("repost", "erase").fill_null(False)))
+            if groups
+            else events
+        )
+        return replace(
+            rows_of(found, places[np.array(lines, np.int64)[found["row"].to_numpy()]], unit),
+            skipped=skipped + len(lines) - found["row"].n_unique(),
+            form=names,
+            sources=_mapping(commonest, *options.columns.items()).described(),
+        )
+
+    return resolved
 
 
 class _Refused(Exception):
@@ -92,7 +101,11 @@ class _Refused(Exception):
 
 
 def _records(text: bytes, prepare: Callable[[dict], dict] | None) -> list[tuple[Platform | None, bytes]]:
-    if (value := decoded(text)) is None:
+    try:
+        value, is_strict = msgspec.json.decode(text), True
+    except (ValueError, RecursionError):
+        value, is_strict = decoded(text), False
+    if value is None:
         raise _Refused(NOT_AN_OBJECT)
     try:
         found = list(records_in(prepare(value) if prepare else value))
@@ -104,6 +117,8 @@ def _records(text: bytes, prepare: Callable[[dict], dict] | None) -> list[tuple[
         found = [(x.V2, value)]  # a stream of tweets may hold some with no more than these
     if not found and not _is_empty_page(value):
         raise _Refused(UNKNOWN)
+    if is_strict and len(found) == 1 and found[0][1] is value:
+        return [(found[0][0], text)]
     return [(platform, _encoded(record) if platform else b"") for platform, record in found] or [(None, b"")]
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
+from zlib import crc32
 
 import msgspec
 
@@ -34,10 +35,11 @@ def without_assignment(head: bytes, blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 class Archive:
-    def __init__(self, beside: Callable[[str], bytes | None]) -> None:
-        """`beside` gives another file of the same folder."""
+    def __init__(self, head: bytes, beside: Callable[[str], bytes | None]) -> None:
+        """`head` is how the file begins, and `beside` gives another file of the same folder."""
         accounts = _items(beside("account.js"), "account")
-        self._user = {"id_str": accounts[0].get("accountId")} if accounts else None
+        # Without account.js, all that is known is that one account wrote them all.
+        self._user = {"id_str": accounts[0].get("accountId") if accounts else f"archive-{crc32(head[:4096])}"}
         self._notes: dict[int, dict] = {}
         for note in _items(beside("note-tweet.js"), "noteTweet"):
             with suppress(KeyError, ValueError, TypeError):
@@ -45,8 +47,6 @@ class Archive:
 
     def completed(self, item: dict) -> dict:
         tweet = item.get("tweet", item)
-        # Without account.js, all that is known is that one account wrote them all.
-        self._user = self._user or {"id_str": f"archive-{tweet.get('id_str')}"}
         note = self._note(tweet)
         whole = {"full_text": note["text"], "entities": None} if note else {}
         return {"user": self._user} | tweet | whole

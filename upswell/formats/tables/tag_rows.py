@@ -6,6 +6,7 @@ A post's rows may stand anywhere, so such a table is held in memory until it end
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import polars as pl
 
 from upswell.core.events.decoding import Faults
@@ -17,9 +18,10 @@ POST = ("postId", "timestamp", "userId", "kind")
 
 def has_row_per_tag(rows: Rows) -> bool:
     """Whether no row has two tags, and either one post has different ones or the rows are grouped by tag."""
-    tags = pl.Series(rows.fields.columns["hashtags"])
-    if tags.list.len().max() != 1 or rows.fields.columns["postId"].null_count == len(tags):
+    listed = rows.fields.columns["hashtags"]
+    if np.diff(pl.Series(listed.offsets).to_numpy()).max(initial=0) != 1:
         return False
+    tags = pl.Series(listed)
     table = _table(rows, POST).with_columns(tag=tags.list.first()).drop_nulls(["postId", "tag"])
     table = table.filter(~pl.col("postId").str.contains(ROUNDED_ID))
     if len(table) > 10_000 and table["tag"].rle_id()[-1] + 1 == table["tag"].n_unique():
