@@ -39,6 +39,7 @@ SAVED = {
     "indented objects": "\n".join(json.dumps(event, indent=2) for event in EVENTS),
     "pages": f"{json.dumps(EVENTS[:2])}\n{json.dumps(EVENTS[2:])}\n",
     "wrapped": json.dumps({"count": 3, "posts": EVENTS}, indent=1),
+    "wrapped twice": json.dumps({"result": {"posts": EVENTS}}),
     "other keys": LINES.replace(b"postId", b"ID")
     .replace(b"timestamp", b"created_at")
     .replace(b"hashtags", b"tags"),
@@ -61,6 +62,13 @@ SAVED = {
 def test_events_read_the_same_however_they_were_saved(tmp_path, content):
     top = Top(write(tmp_path / "posts", content))
     assert (top.rows, top.answer["computedAt"], top.warnings) == (ROWS, "2024-03-16T21:30:00Z", "")
+
+
+@pytest.mark.parametrize("name", ["says", "result.posts.says"])
+def test_a_named_key_inside_a_wrapper_is_of_each_post(tmp_path, name):
+    posts = [{"says": "#tea"}, {"says": "more #tea"}, {"says": "#secret", "visibility": "direct"}]
+    path = write(tmp_path / "posts.json", json.dumps({"result": {"posts": posts}}))
+    assert Top(path, "--column", f"text={name}").rows == [("tea", 2, 2)]
 
 
 def test_folders_and_globs(tmp_path):

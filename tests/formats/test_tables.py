@@ -132,6 +132,7 @@ def test_a_time_that_is_unclear_is_not_guessed(tmp_path, written):
         (["<new york><c#>", "<new york>"], ()),
         (["['new york', 'c#']", "['new york']"], ()),
         (['{"new york",c#}', '{"new york"}'], ()),
+        (["new york / c#", "new york"], ()),
         (["new york/c#", "new york"], ("--tag-separator", "/")),
     ],
 )
@@ -151,6 +152,11 @@ def test_a_row_for_each_tag_in_any_order(tmp_path, monkeypatch, block_bytes):
     content = "post_id,tag\n7,rain\n7,wind\n8,wind\n9,fog\n8,Wind\n,fog\n" + "9,wind\n" * 9 + "8,sun\n"
     path = write(tmp_path / "posts.csv", content)
     assert Top(path, path).rows == [("wind", 3, 3), ("fog", 2, 2), ("rain", 1, 1), ("sun", 1, 1)]
+
+
+def test_a_row_for_each_tag_keeps_its_spaces(tmp_path):
+    path = write(tmp_path / "posts.csv", "post_id,tag\n7,new york\n7,rain\n8,new york\n")
+    assert Top(path).rows == [("new york", 2, 2), ("rain", 1, 1)]
 
 
 def test_html_counts_as_its_reader_sees_it(tmp_path):

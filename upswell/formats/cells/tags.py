@@ -12,7 +12,7 @@ from upswell.formats.cells.text import plain_text
 
 MARK = "\x1f"
 SEPARATORS = ",;|，、；،<>\t\n\u2028"
-SEPARATED = rf"[^\s{SEPARATORS}]\s*[{SEPARATORS}][\s{SEPARATORS}]*[^\s{SEPARATORS}]|^\s*<[^<>]+>\s*$"
+SEPARATED = rf"[^\s{SEPARATORS}]\s*[{SEPARATORS}][\s{SEPARATORS}]*[^\s{SEPARATORS}]|^\s*<[^<>]+>\s*$|\S / \S"
 # Lists as JSON, Python, R and PostgreSQL write them.
 LIST = r"^\s*(?:c\(|[\[({]).*[\])}]\s*$"
 BRACKETS = r"^\s*(?:c\(|[\[({])|[\])}]\s*$"
@@ -26,7 +26,7 @@ TRIMMED = rf"[^\s{MARK}](?:[^{MARK}]*[^\s{MARK}])?"
 
 def are_separated(cells: pl.Series) -> bool:
     """Whether a column has another separator than the space, so that its tags may hold spaces."""
-    return cells.filter(cells.str.contains_any(list(SEPARATORS))).str.contains(SEPARATED).any()
+    return cells.filter(cells.str.contains_any([*SEPARATORS, "/"])).str.contains(SEPARATED).any()
 
 
 def split_tags(cells: pl.Series, separated: bool | None = None, separator: str = "") -> pl.Series:
@@ -56,7 +56,7 @@ def split_tags(cells: pl.Series, separated: bool | None = None, separator: str =
     signed = (
         pl.when(cell.str.contains(r"^\s*[#＃]")).then(cell.str.replace_all("[#＃]", MARK)).otherwise(cell)
     )
-    marked = signed.str.replace_all(rf"[{SEPARATORS}]|\s[#＃]", MARK)
+    marked = signed.str.replace_all(rf"[{SEPARATORS}]| / |\s[#＃]", MARK)
     marked = pl.when(spaced).then(marked).otherwise(marked.str.replace_all(r"\s", MARK))
     split = cells.to_frame().select(marked).to_series()
     if len(rows := quoted.arg_true()):

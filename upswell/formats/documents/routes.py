@@ -66,8 +66,15 @@ class JsonFile:
         paths: dict[str, Path] = {".".join(path): path for path in keys if len(path) <= 2}
         columns = match_columns(list(paths), options.columns)
         chosen = _chosen_paths(options, texts.head(10 * SAMPLE), columns)
-        if not (columns.keys() | chosen.keys()) & {"hashtags", "text", "kind"} and any(map(_members, sample)):
-            inner = self._choose_route(_unwrapped(texts, np.arange(len(texts)))[0])
+        wrapper, members = next((one for one in map(_wrapped, sample) if one[1]), ("", []))
+        # Without an id or a time beside it, a list on the way to the text holds posts, not one post's parts.
+        inside = {field for field in chosen if options.columns[field].startswith(wrapper)}
+        beside = (columns.keys() | chosen.keys()) - inside
+        marks = {"hashtags", "text", "kind"} | ({"postId", "timestamp"} if inside else set())
+        if members and not beside & marks:
+            named = {field: name.removeprefix(wrapper) for field, name in options.columns.items()}
+            unwrapped = replace(self, options=replace(options, columns=named))
+            inner = unwrapped._choose_route(_unwrapped(texts, np.arange(len(texts)))[0])
             return inner and (lambda texts, places: inner(*_unwrapped(texts, places)))
         if not keys:
             return None
@@ -79,10 +86,10 @@ class JsonFile:
         # A visibility at any depth on the way to the text or the tags is heeded unasked.
         holders = [paths[table.columns[field]] for field in ("text", "hashtags") if field in table.columns]
         for path in holders:
-            for beside in ((*path[:length], "visibility") for length in range(len(path))):
-                if "visibility" not in table.columns | options.columns and beside in keys:
-                    table.columns["visibility"] = ".".join(map(str, beside))
-                    paths[table.columns["visibility"]] = beside
+            for near in ((*path[:length], "visibility") for length in range(len(path))):
+                if "visibility" not in table.columns | options.columns and near in keys:
+                    table.columns["visibility"] = ".".join(map(str, near))
+                    paths[table.columns["visibility"]] = near
         # A field that the sample lacks may still come later, under its own name.
         for field in (
             FIELDS.keys() - table.columns.keys() - options.columns.keys() - paths.keys() - {"timestamp"}
@@ -177,14 +184,18 @@ def value_paths(record: Any, before: tuple[str, ...] = ()) -> Iterator[tuple[str
             yield (*before, key)
 
 
-def _members(record: Any) -> list:
-    """The objects of a list, or of the list in a wrapper such as {"posts": [...]}."""
-    lists = record.values() if isinstance(record, dict) else [record]
-    return next((one for one in lists if isinstance(one, list) and one and isinstance(one[0], dict)), [])
+def _wrapped(record: Any, before: str = "") -> tuple[str, list]:
+    """The path and the objects of the list in a wrapper such as {"result": {"posts": [...]}}."""
+    if isinstance(record, list) and record and isinstance(record[0], dict):
+        return before, record
+    if not isinstance(record, dict) or before.count(".") >= MAX_DEPTH:
+        return "", []
+    found = (_wrapped(value, f"{before}{key}.") for key, value in record.items())
+    return min((one for one in found if one[1]), key=lambda one: one[0].count("."), default=("", []))
 
 
 def _unwrapped(texts: pl.Series, places: np.ndarray) -> Records:
-    members = [[json.dumps(one).encode() for one in _members(decoded(text))] or [text] for text in texts]
+    members = [[json.dumps(one).encode() for one in _wrapped(decoded(text))[1]] or [text] for text in texts]
     flat = pl.Series([one for some in members for one in some], dtype=pl.Binary)
     return flat, np.repeat(places, list(map(len, members)))
 

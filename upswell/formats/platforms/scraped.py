@@ -29,8 +29,8 @@ TIKTOK = Platform(
     lambda number: (number >> 32) * 1000,
 )
 INSTAGRAM = Platform(
-    "code taken_at | pk taken_at | code pk caption | edge_media_to_caption | shortcode taken_at_timestamp"
-    " | shortCode caption",
+    "code taken_at | pk taken_at | id taken_at caption.text | code pk caption | edge_media_to_caption"
+    " | shortcode taken_at_timestamp | shortCode caption",
     "Instagram",
     Mapping(
         {

@@ -16,7 +16,7 @@ USUAL_NAMES = {
     " desc videodescription captiontext",
     "timestamp": "timestamp createdat datetime timestamputc createdutc createtime postedat publishedat"
     " tweetcreated tweetcreatedat created published creationdate postdate tweetdate date time timestampms ts"
-    " createtimeiso takenat creationtime",
+    " createtimeiso takenat creationtime creationtimestamp",
     "region": "region country countrycode",
     "lang": "lang language langs languagecode",
     "userId": "userid authorid accountid useridstr username authorusername userusername screenname"

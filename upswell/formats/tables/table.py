@@ -105,7 +105,7 @@ class Table:
             values["text"] = uncut(plain_text(values["text"]))
         if "hashtags" in values and values["hashtags"].dtype == pl.String:
             if not self._started:
-                self._separated = are_separated(values["hashtags"]) or None
+                self._separated = self._has_one_tag_each(table) or are_separated(values["hashtags"]) or None
             values["hashtags"] = split_tags(values["hashtags"], self._separated, self._options.tag_separator)
         if "bot" in table:
             weights = values.get("userWeight", nulls(len(table), pl.String))
@@ -113,6 +113,11 @@ class Table:
         if "postId" in values and _cut_to_15_digits(values["postId"]):
             del values["postId"]
         return values
+
+    def _has_one_tag_each(self, table: pl.DataFrame) -> bool:
+        """Under a name such as `tag`, and with a post in several rows, a cell's words are one tag."""
+        singular = self.columns["hashtags"].lower().endswith(("tag", "name"))
+        return singular and "postId" in table and table["postId"].drop_nulls().is_duplicated().any()
 
 
 # By a cell's first byte.
