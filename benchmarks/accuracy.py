@@ -1,6 +1,6 @@
 """The speed layer's lists against an exact count, in every scope and window. It needs no server.
 
-python -m benchmarks.accuracy [--loads design changing fewer-tags] [--minutes 62] [--round-seconds 20]
+python -m benchmarks.accuracy [--loads design changing fewer-tags] [--minutes 62] [--refresh-seconds 20]
 """
 
 import argparse
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.load import Load, uses
+from benchmarks.load import Load, uses, with_corrections
 from tests.support.shards import Shards
 from upswell.core.windows import MINUTE, SECOND, WINDOWS
 
@@ -26,11 +26,11 @@ LOADS = {
 
 
 def play(shards: Shards, load: Load, step: int) -> Iterator[pl.DataFrame]:
-    """Sends the load round by round on a simulated clock. At each check, gives its uses so far as hashes."""
+    """Sends the load on a simulated clock. At each check, gives its uses so far as hashes."""
     sent, posts = [], POSTS_PER_SECOND * step // SECOND
     for number, start in enumerate(range(load.start, load.start + load.span, step)):
         chunk = load.chunk(number * posts, start + np.arange(posts) * step // posts)
-        shards.round(start + step - 1, load.messages(chunk))
+        shards.micro_batch(start + step - 1, load.messages(chunk))
         sent.append(
             uses(chunk).with_columns(
                 pl.col("tag").hash(),
@@ -38,7 +38,8 @@ def play(shards: Shards, load: Load, step: int) -> Iterator[pl.DataFrame]:
             )
         )
         if (load.start + load.span - start - step) % CHECK_EVERY < step:
-            yield pl.concat(sent, rechunk=False)
+            deleted = load.deleted((number + 1) * posts).implode()
+            yield pl.concat(part.filter(~pl.col("post").is_in(deleted)) for part in sent)
 
 
 def compare(shards: Shards, sent: pl.DataFrame, window: str) -> pl.DataFrame:
@@ -47,7 +48,7 @@ def compare(shards: Shards, sent: pl.DataFrame, window: str) -> pl.DataFrame:
         pl.DataFrame(
             {"tag": found.names, "low": found.low, "high": found.high, "estimate": found.authors}
         ).with_columns(scope=pl.lit(scope), shown=pl.col("low").rank("ordinal", descending=True) <= TOP)
-        for scope in shards.views
+        for scope in shards.views.scopes()
         if (found := shards.merged(window, scope).candidates).names
     )
     listed = listed.with_columns(pl.col("tag", "scope").hash(), everyone=pl.col("scope") == "global")
@@ -79,7 +80,7 @@ def scores(rows: pl.DataFrame) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--minutes", type=int, default=62)
-    parser.add_argument("--round-seconds", type=int, default=20)
+    parser.add_argument("--refresh-seconds", type=int, default=20)
     parser.add_argument("--loads", nargs="+", choices=LOADS, default=list(LOADS))
     parser.add_argument("--seed", type=int, default=3)
     options = parser.parse_args()
@@ -88,8 +89,8 @@ def main() -> None:
     for name in options.loads:
         with tempfile.TemporaryDirectory() as folder:
             shards, checks = Shards(Path(folder)), []
-            load = Load(span=options.minutes * MINUTE, seed=options.seed, **LOADS[name])
-            for sent in play(shards, load, options.round_seconds * SECOND):
+            load = with_corrections(Load(span=options.minutes * MINUTE, seed=options.seed, **LOADS[name]))
+            for sent in play(shards, load, options.refresh_seconds * SECOND):
                 checks += [
                     compare(shards, sent, window).with_columns(window=pl.lit(window), at=shards.now)
                     for window in WINDOWS

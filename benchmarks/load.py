@@ -5,13 +5,13 @@ A post has two tags, so a load holds twice as many events as posts.
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from upswell.core.windows import MINUTE
+from upswell.core.windows import HOUR, MINUTE
 from upswell.settings import Settings
 
 HOT_TAG = "WorldCup"
@@ -26,6 +26,7 @@ LONG_STEMS = [
 SENTENCE = "Everyone here is talking about #{} today, see https://example.com/p/{}#top and #{} for more"
 LOCAL_SHARE = 0.3
 CHUNK = 250_000
+DELETE_REACH = 5_800 * 1_800  # half an hour at the design's rate
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Load:
     """The share of messages that repeat one of the thousand before them."""
     bad: float = 0
     """The share of messages that are not valid events."""
+    deletes: bool = False
+    """One message in a hundred deletes one of the `DELETE_REACH` posts before it, mostly a recent one."""
+    late: float = 0
+    """The share of posts that are stamped up to two hours before they are sent, mostly minutes."""
     text: bool = False
     """Tags stand in `text` instead of `hashtags`."""
     long_tags: bool = False
@@ -61,7 +66,7 @@ class Load:
             yield self.chunk(first, self.start + numbers * self.span // self.posts)
 
     def chunk(self, first: int, times: np.ndarray) -> pl.DataFrame:
-        """One row per message: post, time, author, region, lang, client, tag1, tag2, valid, repeat."""
+        """By message: post, deletes, time, author, region, lang, client, tag1, tag2, valid, repeat."""
         random, size = np.random.default_rng([self.seed, first]), len(times)
         posts = np.arange(first, first + size)
         author = (random.random(size) ** 2 * self.authors).astype(np.int64)
@@ -69,10 +74,12 @@ class Load:
         tag1, tag2 = (self._tags(random, 2 * posts + slot, region, times) for slot in (0, 1))
         tag2 += tag1 == tag2
         tag1[random.random(size) < 2 * self.hot] = 0
+        delays = (random.random(size) < self.late) * random.random(size) ** 4 * 2 * HOUR
         chunk = pl.DataFrame(
             {
                 "post": posts,
-                "time": times,
+                "deletes": self._deleted_by(posts),
+                "time": times - delays.astype(np.int64),
                 "author": author,
                 "region": self._region_names.gather(region),
                 "lang": pl.Series(LANGUAGES).gather((region + (author % 10 == 0)) % len(LANGUAGES)),
@@ -103,12 +110,30 @@ class Load:
             *("region", "lang", "author", "client"),
         )
         message = pl.concat_str(pl.lit("{"), fields, pl.lit("}"))
+        deletion = pl.concat_str(
+            pl.lit(f'{{"kind":"delete","postId":"p{self.seed}_'), "deletes", pl.lit('"}')
+        )
+        message = pl.when(pl.col("deletes") >= 0).then(deletion).otherwise(message)
         if self.bad:
             cut_short, no_id = message.str.head(60), message.str.replace("postId", "id", literal=True)
             message = (
                 pl.when("valid").then(message).when(pl.col("post") % 2 == 0).then(cut_short).otherwise(no_id)
             )
         return chunk.select(message.cast(pl.Binary).alias("value")).to_series()
+
+    @property
+    def events(self) -> int:
+        return 2 * int((self._deleted_by(np.arange(self.posts)) < 0).sum())
+
+    def deleted(self, messages: int) -> pl.Series:
+        """The posts that the first messages delete."""
+        return pl.Series(np.unique(self._deleted_by(np.arange(50, messages, 100))))
+
+    def _deleted_by(self, numbers: np.ndarray) -> np.ndarray:
+        """The post that each message deletes, or -1."""
+        spread = (numbers // 100 * 0.618_033_988_7 % 1) ** 4
+        back = (spread * np.minimum(numbers, DELETE_REACH)).astype(np.int64) // 100 * 100 + 1
+        return np.where((numbers % 100 == 50) & self.deletes, numbers - back, -1)
 
     def _tags(
         self, random: np.random.Generator, events: np.ndarray, region: np.ndarray, times: np.ndarray
@@ -140,11 +165,16 @@ class Load:
         return pl.Series([f"c{n // 100}/s{n // 10}/t{n}" if self.cities else f"r{n}" for n in numbers])
 
 
+def with_corrections(load: Load) -> Load:
+    """With the design's share of deletes and late posts."""
+    return replace(load, deletes=True, late=0.01)
+
+
 def uses(chunk: pl.DataFrame) -> pl.DataFrame:
-    """One row per event that should count: time, author, region, lang, tag. A tag has one spelling."""
-    counted = chunk.filter("valid", ~pl.col("repeat"))
+    """One row per event, deleted later or not: post, time, author, region, lang, tag (in one spelling)."""
+    counted = chunk.filter("valid", ~pl.col("repeat"), pl.col("deletes") < 0)
     return pl.concat(
-        counted.select("time", "author", "region", "lang", tag=slot) for slot in ("tag1", "tag2")
+        counted.select("post", "time", "author", "region", "lang", tag=slot) for slot in ("tag1", "tag2")
     )
 
 

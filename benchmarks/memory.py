@@ -51,6 +51,15 @@ def cpu_seconds(root: psutil.Process) -> float:
     return total
 
 
+def bytes_written(root: psutil.Process) -> int:
+    """To a disk, by it and its descendants. Only Linux counts this."""
+    total = 0
+    for process in process_tree(root):
+        with suppress(psutil.Error):
+            total += process.io_counters().write_bytes
+    return total
+
+
 def process_tree(root: psutil.Process) -> list[psutil.Process]:
     try:
         return [root, *root.children(recursive=True)]

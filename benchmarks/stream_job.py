@@ -4,6 +4,7 @@ import sys
 import threading
 import time
 
+from batch_layer.archive.end_offsets import EndOffsets, wait_for_archive
 from batch_layer.archive.query import start_archive
 from speed_layer.driver import keep_live, stream_session
 from upswell.settings import load_settings
@@ -16,7 +17,8 @@ messages = sum(high for _, high in watermarks(settings, settings.kafka_topic).va
 spark, store, stop = stream_session(settings), Store(settings), threading.Event()
 began = time.monotonic()
 if sys.argv[1] == "archive":
-    start_archive(spark, settings).processAllAvailable()
+    start_archive(spark, settings)
+    wait_for_archive(settings, EndOffsets.now(settings), lambda _: None)
 else:
     live = threading.Thread(target=keep_live, args=[spark, lambda: settings, stop])
     live.start()

@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 import psutil
 
-from benchmarks.load import Load, send_steadily
-from benchmarks.memory import cpu_seconds, memory_of
+from benchmarks.load import Load, send_steadily, with_corrections
+from benchmarks.memory import bytes_written, cpu_seconds, memory_of
 from tests.support import wait_for
 from tests.support.platform import Platform
 from upswell.core.windows import WINDOWS
@@ -54,7 +54,7 @@ def sample(platform: Platform, store: Store, services: dict[str, psutil.Process]
     return {
         "shown": shown,
         "behind": time.time() - beat.read_until / 1000,
-        "round": beat.seconds,
+        "micro-batch": beat.seconds,
         "reads": [1000 * seconds_to_read(platform) for _ in range(5)],
         **{name: memory_of(process) / 1e9 for name, process in services.items()},
     }
@@ -63,16 +63,17 @@ def sample(platform: Platform, store: Store, services: dict[str, psutil.Process]
 def measure(platform: Platform, rate: int, seconds: float, hot: float, parts: int) -> None:
     services = {name: psutil.Process(one["pid"]) for name, one in platform.status()["services"].items()}
     print(
-        "| Minutes | Posts timed | Shows in, p50 | p95 | Most behind | Median round | Read, p50 | p95 ",
+        "| Minutes | Posts timed | Shows in, p50 | p95 | Most behind | Median micro-batch | Read, p50 | p95 ",
         end="",
     )
     print("".join(f"| {name} " for name in services) + "|\n|---|" + "--:|" * (7 + len(services)))
     samples: list[dict] = []
     with ThreadPoolExecutor(1) as thread, Store(platform.settings) as store:
-        chunks = send_steadily(platform.settings, Load(hot=hot), rate, WARM_UP + seconds)
+        chunks = send_steadily(platform.settings, with_corrections(Load(hot=hot)), rate, WARM_UP + seconds)
         sent = thread.submit(sum, (2 * len(chunk) for chunk in chunks))
         time.sleep(WARM_UP)
         began, spent = time.monotonic(), {name: cpu_seconds(one) for name, one in services.items()}
+        written = bytes_written(services["stream"])
         for start, end in pairwise(np.linspace(0, seconds, parts + 1)):
             first = len(samples)
             while time.monotonic() - began < end or len(samples) == first:
@@ -80,9 +81,11 @@ def measure(platform: Platform, rate: int, seconds: float, hot: float, parts: in
                 time.sleep(random.uniform(0, 2))
             print(row(f"{start / 60:g} to {end / 60:g}", samples[first:], list(services)), flush=True)
         cores = {name: (cpu_seconds(one) - spent[name]) / seconds for name, one in services.items()}
+        written = (bytes_written(services["stream"]) - written) / seconds * 86_400
     print(row("All", samples, list(services)))
     print(f"\nSent {sent.result() / (WARM_UP + seconds):,.0f} events/s, one tag being {hot:.0%}.")
     print("Cores used:", ", ".join(f"{name} {used:.2f}" for name, used in cores.items()))
+    print(f"The stream writes {written / 1e9:,.0f} GB a day to disk.")
     logs = (log.read_text(errors="replace").lower() for log in (platform.home / "logs").glob("*.log"))
     print("Tombstones named in the logs:", sum(log.count("tombstone") for log in logs))
     print(f"Status at the end: {platform.run('status', check=False).stdout}")
@@ -94,7 +97,7 @@ def row(name: str, samples: list[dict], services: list[str]) -> str:
     shown, reads = table["shown"], table["reads"].explode()
     return (
         f"| {name} | {len(table)} | {shown.median():.1f} s | {shown.quantile(0.95):.1f} s "
-        f"| {table['behind'].max():.1f} s | {table['round'].median():.2f} s "
+        f"| {table['behind'].max():.1f} s | {table['micro-batch'].median():.2f} s "
         f"| {reads.median():.1f} ms | {reads.quantile(0.95):.1f} ms |"
     ) + "".join(f" {table[service].max():.2f} GB |" for service in services)
 

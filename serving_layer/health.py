@@ -37,6 +37,8 @@ def _problems(published: Published, kafka_up: bool) -> Iterator[str]:
         yield "Cassandra can't be reached, so lists are the last good ones."
     elif beat is None:
         yield "The speed layer has not published anything yet."
+    elif beat.rebuilding:
+        yield "The speed layer's state was damaged, and is being rebuilt. Lists are the last good ones."
     elif published.behind:
         yield "The speed layer is more than a minute behind."
     if beat and any(end > ONE_DAY.start(now()) for _, end in beat.gaps):

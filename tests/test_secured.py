@@ -12,14 +12,16 @@ from tests.support.secured import SECRET, certify
 from tests.support.servers import Processes
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.core.scopes import GLOBAL
+from upswell.core.windows import ONE_HOUR
 from upswell.jvm.jars import spark_home
 from upswell.jvm.java import java_home
 from upswell.jvm.spark import spark_jars
 from upswell.local.services.ports import LOOPBACK, Ports
 from upswell.local.supervision.processes import Service
 from upswell.storage.cassandra.client import cassandra_client
+from upswell.storage.cassandra.live import LiveScope
 from upswell.storage.cassandra.store import KeyValueTable, Store
-from upswell.storage.cassandra.views import HEARTBEAT, LIVE_VIEW, view_key
+from upswell.storage.cassandra.views import HEARTBEAT
 from upswell.storage.kafka import Sender, ensure_topics, spark_options, watermarks
 
 NUMBERS = KeyValueTable("state", "numbers", int)
@@ -119,7 +121,7 @@ def test_a_submitted_stream_counts_and_shows_no_secret(make_secured, tmp_path):
     with Store(settings, 60) as store, Processes(tmp_path) as processes:
         processes.start(_submitted_stream(settings, tmp_path, ui_port))
         beat = wait_for(lambda: (beat := store.get(HEARTBEAT)) and beat.messages == 3 and beat, 400)
-        listed = store.get(LIVE_VIEW, view_key(beat.generation, GLOBAL)).windows["1h"]
+        listed = LiveScope.read(store, beat, GLOBAL).counts().candidates(ONE_HOUR)
         assert (listed.names, listed.low.tolist()) == (["safe"], [3])
         wait_for(lambda: list(tmp_path.glob("data/checkpoints/archive/*/commits/0")), 400)
         pages = dict(exposure.spark_ui(f"http://{LOOPBACK}:{ui_port}"))

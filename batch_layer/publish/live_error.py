@@ -5,8 +5,9 @@ import numpy as np
 from batch_layer.window.views import HOURS
 from upswell.core.scopes import GLOBAL
 from upswell.core.windows import HOUR, ONE_DAY
+from upswell.storage.cassandra.live import hourly_live_counts
 from upswell.storage.cassandra.store import Store
-from upswell.storage.cassandra.views import HEARTBEAT, LIVE_SERIES, RECENT_HOURS, view_key
+from upswell.storage.cassandra.views import HEARTBEAT, RECENT_HOURS, view_key
 
 COMPARED_TAGS = 100
 
@@ -14,7 +15,7 @@ COMPARED_TAGS = 100
 def live_error(store: Store, version: int) -> float | None:
     """The mean relative error of the leading tags' live counts, over the hours that both layers hold."""
     heartbeat, exact = store.get(HEARTBEAT), store.get(RECENT_HOURS, view_key(version, GLOBAL))
-    live = heartbeat and store.get(LIVE_SERIES, view_key(heartbeat.generation, GLOBAL))
+    live = heartbeat and hourly_live_counts(store, heartbeat, GLOBAL)
     if not live or not exact:
         return None
     first = (ONE_DAY.start(live.computed_at) - exact.start) // HOUR

@@ -19,7 +19,6 @@ from batch_layer.archive.end_offsets import EndOffsets, wait_for_archive
 from batch_layer.runtime.job_state import load_job_state
 from benchmarks.drill.disk import filled
 from benchmarks.drill.traffic import PATIENCE, Traffic
-from speed_layer.state.checkpoint import Checkpoint
 from tests.support import wait_for
 from tests.support.platform import Platform
 from upswell.clock import now
@@ -71,14 +70,17 @@ def kill_launcher(scene: Scene) -> None:
 
 
 def kill_stream(scene: Scene) -> None:
-    """After Spark has planned a micro-batch, and before its state is committed."""
-    stream, checkpoint = scene.process("stream"), Checkpoint(scene.platform.settings)
-    generation = checkpoint.current() or ""
+    """In a micro-batch: Spark has planned it, and it has not ended."""
+    stream, home = scene.process("stream"), scene.platform.home
 
     def in_mid_batch() -> bool:
-        progress = checkpoint.progress(generation)
-        offsets = scene.platform.home / "data" / "stream" / generation / "spark" / "offsets"
-        return progress is not None and (offsets / str(progress.batch + 1)).exists()
+        logs = [
+            found
+            for scratch in ("scratch", "stream.memory")
+            for found in home.glob(f"{scratch}/upswell-*/offsets")
+        ]
+        planned = (path for log in logs for path in log.glob("[0-9]*"))
+        return any(not (path.parent.with_name("commits") / path.name).exists() for path in planned)
 
     def killed() -> bool:
         wait_for(in_mid_batch, PATIENCE, every=0.05)

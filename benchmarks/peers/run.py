@@ -1,5 +1,7 @@
 """Runs a peer on a topic that holds a `Load` with tag lists and no bad messages, and measures it.
 
+The peers skip deletes and find no repeats, which spares them work that Upswell does.
+
 A job prints `started` when its engine is up, and then `result|window end|region|tag|count|` for each row.
 """
 
@@ -11,23 +13,22 @@ import tempfile
 import threading
 import time
 from collections import defaultdict, deque
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 
 import psutil
-from confluent_kafka import Consumer, TopicPartition
 
+from benchmarks.load import Load
 from benchmarks.memory import PeakMemory, process_tree
 from upswell.core.errors import UpswellError
 from upswell.core.windows import MINUTE, floor, iso
 from upswell.jvm.jars import Bundle
 from upswell.jvm.java import java_home
 from upswell.settings import Settings
-from upswell.storage.kafka import client_config, watermarks
+from upswell.storage.kafka import watermarks
 
-FLINK_VERSION = "2.3.0"
+FLINK_VERSION, CHDB_VERSION = "2.3.0", "4.6.0"
 FLINK_KAFKA = Bundle(
     "Flink", 10, ("org.apache.flink:flink-sql-connector-kafka:5.0.0-2.2",), with_dependencies=False
 )
@@ -39,7 +40,6 @@ ROOT = Path(__file__).parents[2]
 
 @dataclass
 class PeerResult:
-    events: int
     end: int
     """The end of the last window: the first whole minute after the last post."""
     seconds: float = 0
@@ -51,50 +51,58 @@ class PeerResult:
     """The last window: region → (tag in lower case, count), most used first."""
 
 
-def run_flink(settings: Settings) -> PeerResult:
+def run_flink(settings: Settings, load: Load) -> PeerResult:
     environment = {
         "JAVA_HOME": str(java_home(settings.cache)),
         "JVM_ARGS": f"-Xms2g -Xmx{HEAP} -XX:+UseParallelGC",
     }
-    command = [str(_flink_python(settings.cache)), "-P", str(Path(__file__).with_name("flink_job.py"))]
-    return _run(settings, command, environment, connector=Path(FLINK_KAFKA.jars(settings.cache)[0]).as_uri())
+    python = _own_python(settings.cache, "apache-flink", FLINK_VERSION)
+    command = [str(python), "-P", str(Path(__file__).with_name("flink_job.py"))]
+    return _run(
+        settings, load, command, environment, connector=Path(FLINK_KAFKA.jars(settings.cache)[0]).as_uri()
+    )
 
 
-def run_spark(settings: Settings, built_in_window: bool = False) -> PeerResult:
+def run_spark(settings: Settings, load: Load, built_in_window: bool = False) -> PeerResult:
     """By default it sums minutes in its own way, which is faster than Spark's sliding window."""
     command = [sys.executable, "-m", "benchmarks.peers.spark_job"]
     options = {"cache": str(settings.cache), "batch_messages": settings.batch_messages}
-    return _run(settings, command, {}, heap=HEAP, built_in_window=built_in_window, **options)
+    return _run(settings, load, command, {}, heap=HEAP, built_in_window=built_in_window, **options)
 
 
-def _flink_python(cache: Path) -> Path:
-    """PyFlink pins old versions of libraries that Upswell uses, so it gets an environment of its own."""
-    folder = cache / f"flink-{FLINK_VERSION}"
+def run_clickhouse(settings: Settings, load: Load) -> PeerResult:
+    python = _own_python(settings.cache, "chdb", CHDB_VERSION)
+    command = [str(python), "-P", str(Path(__file__).with_name("clickhouse_job.py"))]
+    return _run(settings, load, command, {}, posts=load.events // 2, batch_messages=settings.batch_messages)
+
+
+def _own_python(cache: Path, package: str, version: str) -> Path:
+    """Each peer gets an environment of its own, as they pin other versions of libraries that Upswell uses."""
+    folder = cache / f"{package}-{version}"
     python, uv = folder / "bin" / "python", [sys.executable, "-m", "uv", "--quiet", "--no-config"]
     if not (folder / "complete").exists():
-        print("Installing Flink, this once", file=sys.stderr)
+        print(f"Installing {package}, this once", file=sys.stderr)
         subprocess.run([*uv, "venv", "--clear", "--python", "3.11", folder], check=True)
-        subprocess.run(
-            [*uv, "pip", "install", "--python", python, f"apache-flink=={FLINK_VERSION}"], check=True
-        )
+        subprocess.run([*uv, "pip", "install", "--python", python, f"{package}=={version}"], check=True)
         (folder / "complete").touch()
     return python
 
 
 def _run(
-    settings: Settings, command: list[str], environment: dict[str, str], **options: object
+    settings: Settings, load: Load, command: list[str], environment: dict[str, str], **options: object
 ) -> PeerResult:
     marks = watermarks(settings, settings.kafka_topic)
     if any(low == high for low, high in marks.values()):
         raise UpswellError(f"Every partition of {settings.kafka_topic} must hold posts.")
     last_offsets = {partition: high - 1 for partition, (_, high) in marks.items()}
-    end = floor(_last_time(settings, last_offsets), MINUTE) + MINUTE
-    result = PeerResult(2 * sum(high - low for low, high in marks.values()), end)
+    end = floor(load.start + load.span - 1, MINUTE) + MINUTE
+    result = PeerResult(end)
     with tempfile.TemporaryDirectory(prefix="upswell-peer-") as folder:
         job = options | {
             "servers": settings.kafka_servers,
             "topic": settings.kafka_topic,
             "last_offsets": last_offsets,
+            "start": load.start,
             "end": end,
             "cores": len(os.sched_getaffinity(0)),
             "folder": folder,
@@ -161,14 +169,3 @@ def _cpu_seconds(root: psutil.Process) -> float:
         with suppress(psutil.NoSuchProcess):
             total += sum(process.cpu_times()[:2])
     return total
-
-
-def _last_time(settings: Settings, last_offsets: dict[int, int]) -> int:
-    with closing(
-        Consumer(client_config(settings) | {"group.id": "peers", "enable.auto.commit": False})
-    ) as reader:
-        reader.assign([TopicPartition(settings.kafka_topic, *place) for place in last_offsets.items()])
-        stamps = [
-            json.loads(last.value() or b"")["timestamp"] for last in reader.consume(len(last_offsets), 60)
-        ]
-    return round(datetime.fromisoformat(max(stamps)).timestamp() * 1000)

@@ -64,7 +64,7 @@ class Minutes:
 
     def __init__(self) -> None:
         self.kept: list[tuple[int, DataFrame]] = []
-        self.published = 0
+        self.published = floor(job["start"], MINUTE)
 
     def fold(self, posts: DataFrame, _: int) -> None:
         seen, clock = Observation(), f"IF({IS_LAST}, {CLOSING_TIME}, time)"
@@ -73,7 +73,7 @@ class Minutes:
         )
         counts = (
             posts.withColumn("time", sql.unix_millis("time"))
-            .observe(seen, *map(sql.expr, ["min(time) AS first", "max(time) AS last", *clocks]))
+            .observe(seen, *map(sql.expr, ["max(time) AS last", *clocks]))
             .selectExpr("region", f"time - time % {MINUTE} AS minute", "explode(hashtags) AS tag")
             .repartition("region")  # the only shuffle: all later steps keep to regions
             .groupBy("region", "minute", sql.lower("tag").alias("tag"))
@@ -81,9 +81,7 @@ class Minutes:
             .localCheckpoint()
         )
         times = dict(seen.get)
-        first, last = times.pop("first"), times.pop("last")
-        self.published = self.published or floor(first, MINUTE)
-        self.kept.append((last, counts))
+        self.kept.append((times.pop("last"), counts))
         while self.published + MINUTE <= min(filter(None, times.values())) - LATENESS:
             self.published += MINUTE
             self._close(self.published - 5 * MINUTE, self.published)

@@ -80,7 +80,8 @@ class Poller:
             if bool(fault) != bool(self._fault) and not self._stopped.is_set():
                 log.warning(fault or "Cassandra answers again.")
             self._fault = fault
-            new.behind = new.heartbeat is None or now() - new.heartbeat.read_until > STALE_AFTER
+            beat = new.heartbeat
+            new.behind = beat is None or beat.rebuilding or now() - beat.read_until > STALE_AFTER
             same = new.heartbeat is old.heartbeat and new.differs_only_in_heartbeat(old)
             if not same or new.made_at - old.made_at > RENEW_SECONDS:
                 old.outdated_at = time.monotonic()

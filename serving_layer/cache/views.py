@@ -8,16 +8,19 @@ from typing import TypeVar
 from serving_layer.cache.memo import Memo
 from serving_layer.cache.poller import KEEP_SECONDS, Poller, Published
 from upswell.core.errors import Unavailable, UpswellError
+from upswell.core.live_pages import Page
 from upswell.core.scoring.baselines import Baseline
-from upswell.core.views import LiveSeries, LiveView, RecentHours
+from upswell.core.views import BatchInputs, Heartbeat, RecentHours
 from upswell.settings import Settings
 from upswell.storage.cassandra.baselines import BASELINE
+from upswell.storage.cassandra.live import LiveScope, load_tail, load_view, view_address
 from upswell.storage.cassandra.reports import DailyReport, daily_report, reported_until
 from upswell.storage.cassandra.store import KeyValueTable, Store
-from upswell.storage.cassandra.views import LIVE_SCOPES, LIVE_SERIES, LIVE_VIEW, RECENT_HOURS, view_key
+from upswell.storage.cassandra.views import BATCH_INPUTS, LIVE_SCOPES, RECENT_HOURS, view_key
 from upswell.storage.cassandra.years import YEAR_REPORT, YEAR_SCOPES, YearReport, report_key, report_years
 
 MEGABYTE = 1 << 20
+TAIL_SECONDS = 90  # a busy scope's tail is replaced every minute
 T = TypeVar("T")
 log = logging.getLogger("upswell.api")
 
@@ -29,29 +32,33 @@ class Views:
         self.poller = poller
         self.settings = settings
         self._read = Memo(64 * MEGABYTE)
+        self._tails = Memo(192 * MEGABYTE, TAIL_SECONDS)
+        self._inputs = Memo(32 * MEGABYTE, KEEP_SECONDS)
         self._batch = Memo(512 * MEGABYTE)
         # For what is worked out from the views: see lists.py and suggestions.py.
         self.merges = Memo(192 * MEGABYTE)
         self.lists = Memo(128 * MEGABYTE, KEEP_SECONDS)
         self.completions = Memo(32 * MEGABYTE)
 
-    def live(self, published: Published, scope: str) -> LiveView | None:
-        if published.heartbeat is None:
-            return None
-        key = view_key(published.heartbeat.generation, scope)
-        return self._read.get(key, published.heartbeat, lambda: self._load(lambda s: s.get(LIVE_VIEW, key)))
+    def live(self, heartbeat: Heartbeat, scope: str) -> LiveScope:
+        view = self._read.get(
+            view_address(heartbeat, scope),
+            heartbeat,
+            lambda: self._load(lambda s: load_view(s, heartbeat, scope)),
+        )
+        return LiveScope(heartbeat, scope, view, self._tail)
 
-    def hours(self, published: Published, scope: str) -> RecentHours | None:
-        return self._of_batch(RECENT_HOURS, published.state.version, scope) if published.state else None
+    def hours(self, version: int, scope: str) -> RecentHours | None:
+        return self._of_batch(RECENT_HOURS, version, scope)
+
+    def batch_inputs(self, version: int) -> BatchInputs | None:
+        """None once the version has been deleted."""
+        return self._inputs.get(
+            version, version, lambda: self._load(lambda s: s.get(BATCH_INPUTS, str(version)))
+        )
 
     def baseline(self, published: Published, scope: str) -> Baseline | None:
         return self._of_batch(BASELINE, published.state.baselines, scope) if published.state else None
-
-    def series(self, published: Published, scope: str) -> LiveSeries | None:
-        if published.heartbeat is None:
-            return None
-        key = view_key(published.heartbeat.generation, scope)
-        return self._latest(("series", key), published, lambda store: store.get(LIVE_SERIES, key))
 
     def scopes(self, published: Published | None = None) -> list[str]:
         """Those with live lists."""
@@ -77,6 +84,13 @@ class Views:
 
     def year_scopes(self, published: Published, year: int) -> list[str]:
         return self._latest(year, published, lambda store: store.get(YEAR_SCOPES, str(year))) or []
+
+    def _tail(self, address: tuple[str, str], name: int) -> Page | None:
+        """Without its tail, a tag outside the view only has wider bounds."""
+        try:
+            return self._tails.get(address, name, lambda: self._load(lambda s: load_tail(s, address, name)))
+        except Unavailable:
+            return None
 
     def _of_batch(self, table: KeyValueTable[T], version: int, scope: str) -> T | None:
         key = view_key(version, scope)

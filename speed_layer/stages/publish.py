@@ -1,122 +1,148 @@
-"""A shard's live views and series, for the scopes that changed."""
+"""Materialises rows of a shard's summaries as live pages. A page's ceilings bound every tag that it omits."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from speed_layer.stages.candidates import SINCE_CUTOFF, WindowSums, choose
-from speed_layer.state.windows import SETTLED, BucketRange, Windows, previous
-from upswell.core.candidates import Candidates
+from speed_layer.stages.candidates import Sums
+from speed_layer.state.windows import BEFORE, SINCE, previous
+from upswell.core.live_pages import (
+    BEFORE_CUTOFF,
+    CORRECTIONS,
+    PARTS,
+    SINCE_CUTOFF,
+    Figures,
+    Page,
+    Points,
+    blank_figures,
+    page_of,
+)
 from upswell.core.scoring.shapes import shapes
-from upswell.core.scoring.signals import SAMPLE
-from upswell.core.sketches.grouping import Grouping, group
+from upswell.core.scoring.signals import SAMPLE, SHAPE
+from upswell.core.sketches.grouping import Grouping
 from upswell.core.sketches.kernel import offsets_of
-from upswell.core.sketches.records import Detail
-from upswell.core.sketches.summary import ENTRY, NO_WORDS, SCOPE, Summary, scope_table
-from upswell.core.views import LIVE_AUTHOR_HASHES, LiveSeries, LiveView, SinceCutoff
-from upswell.core.windows import MINUTE, ONE_DAY, WINDOWS
+from upswell.core.sketches.records import Detail, Records
+from upswell.core.windows import ONE_DAY, WINDOWS
 
-# Few enough for their sums to stay in the processor's cache, and for their memory to be used again.
-ENTRIES_AT_ONCE = 200_000
-
-
-def live_views(ring: Windows, scopes: np.ndarray, now: int, blocked: frozenset[int]) -> list[LiveView]:
-    """A view for each of the scopes, whose ids ascend."""
-    summaries, spans = ring.by_span()
-    runs = np.concatenate([np.empty(0, SCOPE), *(summary.scopes for summary in summaries)])
-    runs = runs[np.isin(runs["id"], scopes)]
-    entries = np.bincount(scopes.searchsorted(runs["id"]), runs["stop"] - runs["start"], len(scopes))
-    views = []
-    for some in np.split(scopes, np.flatnonzero(np.diff(entries.cumsum() // ENTRIES_AT_ONCE)) + 1):
-        grouping = group([summary.between(some[0], some[-1]) for summary in summaries], some)
-        views += _views(WindowSums.of(grouping, spans, now), ring.state.spans[SETTLED], now, blocked)
-    return views
+# A scope with this few pairs of a tag and an author since the cutoff hands them over, for an exact union.
+AUTHOR_PAIRS = 1_024
+DAY = PARTS.index(ONE_DAY.name)
 
 
-def _views(totals: WindowSums, settled: BucketRange, now: int, blocked: frozenset[int]) -> list[LiveView]:
-    scopes = totals.grouping.scopes
-    chosen = choose(totals, blocked)
-    groupings = {window: totals.grouping.take(rows) for window, rows in chosen.items()}
-    windows = {
-        window: list(_candidates(totals, window, chosen[window], groupings[window])) for window in WINDOWS
-    }
-    day = ONE_DAY.name
-    since: list = [None] * len(scopes)
-    if settled.end > settled.start:
-        since = list(_since_cutoff(totals, chosen[day], groupings[day], windows[day], settled.end))
-    return [
-        LiveView(now, {window: windows[window][scope] for window in WINDOWS}, since[scope])
-        for scope in range(len(scopes))
-    ]
+@dataclass(frozen=True)
+class Rows:
+    """Some scopes' chosen tags, before they are cut into pages."""
+
+    grouping: Grouping
+    figures: Figures
+    totals: np.ndarray
+    ceilings: np.ndarray
+    names: list[tuple[np.ndarray, np.ndarray]]  # by window: offsets and bytes
+    has_authors: np.ndarray
+    author_rows: np.ndarray
+    author_hashes: np.ndarray
 
 
-def _counts(
-    totals: WindowSums, span: str, rows: np.ndarray, grouping: Grouping
-) -> Iterator[tuple[slice, dict[str, np.ndarray | int]]]:
-    """Each scope's rows, with the fields that a window and its part since the cutoff have in common."""
-    which, kept = totals.which[span], np.zeros(len(totals.grouping.tags), np.bool_)
-    kept[rows] = True
-    sums = totals.sums[span].take(rows)
-    high = sums["high"] + grouping.unseen(which)
-    ceilings = totals.grouping.ceilings(which, totals.sums[span], kept).tolist()
-    totals = grouping.totals(which).tolist()
-    for scope, (start, stop) in enumerate(pairwise(grouping.offsets.tolist())):
-        own = slice(start, stop)
-        counts = {"low": sums["low"][own], "high": high[own], "decayed": sums["decayed"][own]}
-        yield own, counts | {"ceiling": ceilings[scope], "total": totals[scope]}
-
-
-def _candidates(
-    totals: WindowSums, window: str, rows: np.ndarray, grouping: Grouping
-) -> Iterator[Candidates]:
-    records = grouping.records(totals.which[window], Detail.SAMPLE)
-    offsets, authors, traits = records.sample()
-    names, shape = records.names().to_list(), shapes(offsets, traits, authors, np.ones_like(authors))
-    before = totals.sums[previous(window)]["low"][rows]
-    for own, counts in _counts(totals, window, rows, grouping):
-        yield Candidates(
-            tags=grouping.tags[own],
-            names=names[own],
-            authors=np.minimum(records.authors[own], counts["low"]),
-            previous=before[own],
-            shape=shape[own],
-            **counts,  # type: ignore[arg-type]
+def describe(totals: Sums, chosen: np.ndarray, *, ranked: bool) -> Rows:
+    """Only rows that will be `ranked` get what scores need: shapes, decayed and previous counts."""
+    rows = np.flatnonzero(chosen)
+    grouping, which = totals.grouping.take(rows), totals.which
+    figures = blank_figures(grouping.tags, len(SHAPE) * ranked)
+    records: dict[int, Records] = {}
+    for part, name in enumerate(PARTS):
+        if not which[name] and name not in WINDOWS:
+            continue
+        sums = totals.sums[name].take(rows)
+        figures.low[part], figures.high[part] = sums["low"], sums["high"] + grouping.unseen(which[name])
+        if ranked:
+            figures.decayed[part] = sums["decayed"]
+        # With nothing before the cutoff, the time since it is the whole window.
+        if name == SINCE and not which[BEFORE]:
+            records[part] = records[DAY]
+        else:
+            sampled = ranked and name in (*WINDOWS, SINCE)
+            records[part] = grouping.records(which[name], Detail.SAMPLE if sampled else Detail.COUNT)
+        figures.authors[part] = records[part].authors - (
+            records[part].retracted if part == CORRECTIONS else 0
         )
-
-
-def _since_cutoff(
-    totals: WindowSums, rows: np.ndarray, grouping: Grouping, days: list[Candidates], cutoff: int
-) -> Iterator[SinceCutoff]:
-    records = grouping.records(totals.which[SINCE_CUTOFF], Detail.SAMPLE)
-    earlier = grouping.records(totals.which[SETTLED], Detail.SAMPLE).authors
-    offsets, hashes, _ = records.sample()
-    for day, (own, counts) in zip(days, _counts(totals, SINCE_CUTOFF, rows, grouping), strict=True):
-        authors = np.minimum(records.authors[own], counts["low"])
-        small = authors.max(initial=0) <= SAMPLE and authors.sum() <= LIVE_AUTHOR_HASHES
-        yield SinceCutoff(
-            cutoff=cutoff,
-            authors=authors,
-            new_authors=(day.authors - earlier[own]).clip(0, authors),
-            author_rows=np.repeat(np.arange(len(authors), dtype=np.uint16), authors) if small else None,
-            author_hashes=hashes[offsets[own.start] : offsets[own.stop]] if small else None,
-            **counts,  # type: ignore[arg-type]
-        )
-
-
-def live_series(ring: Windows, scopes: np.ndarray, views: list[LiveView], now: int) -> Iterator[LiveSeries]:
-    tags = [np.unique(np.concatenate([window.tags for window in view.windows.values()])) for view in views]
-    sizes = np.array([len(own) for own in tags], np.int64)
-    entries = np.zeros(sizes.sum(), ENTRY)
-    entries["tag"] = np.concatenate(tags)
-    wanted = Summary(
-        now, scope_table(scopes, sizes, sizes * 0, offsets_of(sizes)), entries, NO_WORDS, NO_WORDS
+        if ranked and name in WINDOWS:
+            figures.previous[part] = totals.sums[previous(name)]["low"][rows].clip(0)
+            figures.shapes[part] = shapes(*records[part].sample())
+    _make_consistent(figures)
+    ceilings = [totals.grouping.ceilings(which[name], totals.sums[name], chosen) for name in PARTS]
+    return Rows(
+        grouping,
+        _narrowed(figures),
+        np.array([grouping.totals(which[name]) for name in PARTS]),
+        np.array(ceilings),
+        [records[part].text() for part in range(len(WINDOWS))],
+        *_author_pairs(grouping, records.get(SINCE_CUTOFF), ranked and bool(which[BEFORE] or which[SINCE])),
     )
-    summaries, buckets = ring.by_bucket(now)
-    grouping = group([wanted, *summaries], scopes, opening=1)
-    counts = np.zeros((len(buckets), len(entries)), np.uint32)
-    for column, which in zip(counts, buckets.values(), strict=True):
-        column[:] = grouping.counts(1 + index for index in which)
-    minutes = sum(bucket.bucket == MINUTE for bucket in buckets)
-    for own, (start, stop) in zip(tags, pairwise(grouping.offsets.tolist()), strict=True):
-        yield LiveSeries(now, own, counts[:minutes, start:stop].T, counts[minutes:, start:stop].T)
+
+
+def pages(
+    rows: Rows, points: Points, scopes: np.ndarray, gained: np.ndarray, bits: int, now: int
+) -> Iterator[tuple[int, Page]]:
+    """Takes the scope table's row for each scope of `rows`."""
+    numbers, offsets = page_of(scopes["id"], bits), rows.grouping.offsets
+    firsts = np.flatnonzero(np.diff(numbers, prepend=-1, append=-1))
+    name_sizes = np.array([np.diff(edges) for edges, _ in rows.names], np.uint16)
+    point_edges = points.rows.searchsorted(offsets[firsts].astype(points.rows.dtype)).tolist()
+    author_edges = rows.author_rows.searchsorted(offsets[firsts]).tolist()
+    for index, (first, end) in enumerate(pairwise(firsts.tolist())):
+        own, (start, stop) = slice(first, end), offsets[[first, end]].tolist()
+        curves, pairs = slice(*point_edges[index : index + 2]), slice(*author_edges[index : index + 2])
+        page = Page(
+            computed_at=now,
+            scopes=scopes["hash"][own],
+            ids=scopes["id"][own],
+            offsets=offsets[first : end + 1] - start,
+            totals=rows.totals[:, own],
+            ceilings=rows.ceilings[:, own],
+            gained=gained[own],
+            missed=scopes["missed"][own],
+            admitted_at=scopes["admitted_at"][own],
+            has_authors=rows.has_authors[own],
+            figures=rows.figures.take(slice(start, stop)),
+            name_sizes=name_sizes[:, start:stop],
+            text=[text[edges[start] : edges[stop]].tobytes() for edges, text in rows.names],
+            points=Points(points.rows[curves] - start, points.columns[curves], points.counts[curves]),
+            author_rows=rows.author_rows[pairs] - start,
+            author_hashes=rows.author_hashes[pairs],
+        )
+        yield int(numbers[first]), page
+
+
+def _make_consistent(figures: Figures) -> None:
+    """No count is negative, and no window shows less than a shorter one, which drops other tags than it."""
+    low, high, authors = (table[:CORRECTIONS] for table in (figures.low, figures.high, figures.authors))
+    low.clip(0, None, out=low)
+    np.minimum(authors, low, out=authors)
+    authors[(low > 0) & (authors == 0)] = 1
+    for longer in range(1, len(WINDOWS)):
+        for table in (low, authors):
+            np.maximum(table[longer], table[longer - 1], out=table[longer])
+    np.maximum(high, low, out=high)
+    figures.decayed[:BEFORE_CUTOFF].clip(0, None, out=figures.decayed[:BEFORE_CUTOFF])
+
+
+def _narrowed(figures: Figures) -> Figures:
+    for name in ("low", "high", "authors", "previous"):
+        if np.abs(table := getattr(figures, name)).max(initial=0) < 2**31:
+            setattr(figures, name, table.astype(np.int32))
+    return figures
+
+
+def _author_pairs(
+    grouping: Grouping, since: Records | None, wanted: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which scopes are small, and the row and the hash of each of their authors since the cutoff."""
+    if since is None or not wanted:
+        return np.full(len(grouping.scopes), since is None), np.empty(0, np.int64), np.empty(0, np.uint32)
+    too_many = np.where(since.authors > SAMPLE, AUTHOR_PAIRS + 1, since.authors)
+    small = np.diff(offsets_of(too_many)[grouping.offsets]) <= AUTHOR_PAIRS
+    rows = np.flatnonzero(grouping.per_row(small))
+    offsets, _, hashes, _ = since.take(rows).sample()
+    return small, np.repeat(rows, np.diff(offsets)), hashes

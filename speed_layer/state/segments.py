@@ -1,155 +1,214 @@
-"""A shard's state on disk. Files never change and are mapped, so a round pays only for what it touches.
+"""Immutable, checksummed segments of state, which are read by mapping their files.
 
-No Python worker owns a shard, and a round that fails leaves the state of the round before whole.
+A segment starts in the worker's scratch folder. Only a snapshot, or a size that is final, moves it to the
+data store. No byte is used before its checksum has been verified, and a failed micro-batch changes nothing.
 """
 
-import hashlib
 import mmap
-import os
 import secrets
-import shutil
-import tempfile
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
+import pyarrow as pa
 from pyarrow import fs
+from xxhash import xxh3_64, xxh3_64_intdigest
 
 from upswell.core.errors import UpswellError
 from upswell.core.sketches.summary import Summary
+from upswell.storage.files import sync
+from upswell.storage.packing import pack, unpack
 
-# Smaller pieces share one file a round.
-OWN_FILE = 256 * 1024
+OWN_FILE = 256 * 1024  # smaller segments share one file
 LARGE = 2 * 1024 * 1024
+MOST_VERIFIED = 100_000
+T = TypeVar("T")
+# What this process has verified: (path, offset) → when the file was last changed.
+_verified: dict[tuple[Path, int], int] = {}
 
 
 class StateLost(UpswellError):
-    """The stream's state is damaged or gone. It can be rebuilt from Kafka."""
+    """The stream's stored state is damaged or gone. It can be rebuilt from Kafka."""
+
+
+class LocalStateLost(UpswellError):
+    """A worker's scratch state is damaged or gone. It can be restored from the last snapshot."""
 
 
 class Segment(msgspec.Struct, array_like=True, dict=True):
-    """A summary or an array, and where it is stored. A new one has no file yet."""
+    """A summary, an array or a table, and where it lies. A new one has no file yet."""
 
     size: int
     file: str = ""
     offset: int = 0
+    checksum: int = 0
+    stored: bool = False  # in the data store, and not only in scratch
+
+
+def new_segment(value: Summary | np.ndarray | pa.Table) -> Segment:
+    if isinstance(value, pa.Table):
+        value = np.frombuffer(serialized(value), np.uint8)
+    segment = Segment(value.nbytes)
+    segment.__dict__["value"] = value
+    return segment
+
+
+def serialized(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as stream:
+        stream.write(table)
+    return sink.getvalue()
+
+
+def deserialized(data: Any) -> pa.Table:
+    return pa.ipc.open_stream(pa.py_buffer(data)).read_all()
 
 
 class SegmentStore:
-    """One round's access to a shard's folder, or to that of the packets."""
+    """One task's access to one shard's files. `sequence` is that of its micro-batch."""
 
-    def __init__(self, filesystem: fs.FileSystem, folder: str, sequence: int) -> None:
-        self._filesystem, self._folder, self._sequence = filesystem, folder, sequence
+    def __init__(self, filesystem: fs.FileSystem, folder: str, scratch: Path, sequence: int) -> None:
+        self._filesystem, self._folder, self._scratch, self._sequence = filesystem, folder, scratch, sequence
         self._remote = not isinstance(filesystem, fs.LocalFileSystem)
-        self._local = _copies_of(Path(folder)) if self._remote else Path(folder)
-        self._local.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._mapped: dict[str, mmap.mmap] = {}
-
-    @staticmethod
-    def new(value: Summary | np.ndarray) -> Segment:
-        segment = Segment(value.nbytes)
-        segment.__dict__["value"] = value
-        return segment
+        # A bucket's files are mapped from their copies in scratch.
+        self._stored = scratch if self._remote else Path(folder)
+        self._mapped: dict[Path, tuple[mmap.mmap, int]] = {}
+        scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def summary(self, segment: Segment) -> Summary:
         if "value" not in segment.__dict__:
-            segment.__dict__["value"] = Summary.read(self.read(segment), self.releaser(segment))
+            data = self.read(segment)
+            segment.__dict__["value"] = Summary.read(data, partial(self.release, segment))
         return segment.__dict__["value"]
 
+    def array(self, segment: Segment, dtype: Any) -> np.ndarray:
+        return self.read(segment).view(dtype)
+
+    def table(self, segment: Segment) -> pa.Table:
+        return deserialized(self.read(segment))
+
+    def manifest(self, segment: Segment, kind: type[T]) -> T:
+        return unpack(self.read(segment).tobytes(), kind)
+
+    def read(self, segment: Segment) -> np.ndarray:
+        if not segment.file:
+            return np.concatenate(buffers) if len(buffers := _buffers(segment)) > 1 else buffers[0]
+        if not segment.size:
+            return np.empty(0, np.uint8)
+        path, lost = self._path(segment), StateLost if segment.stored else LocalStateLost
+        try:
+            mapped, changed_at = self._mapped.get(path) or self._map(segment)
+        except (FileNotFoundError, ValueError):
+            raise lost(f"{path} is missing or empty") from None
+        data = np.frombuffer(mapped, np.uint8)[segment.offset : segment.offset + segment.size]
+        if _verified.get((path, segment.offset)) != changed_at:
+            if xxh3_64_intdigest(data.data) != segment.checksum:
+                raise lost(f"{path} fails its checksum")
+            _note_verified(path, [segment], changed_at)
+        return data
+
+    def release(self, segment: Segment) -> None:
+        """Unmaps the pages that were read. They stay in the system's cache, and come back when read again."""
+        if segment.size >= LARGE and (mapped := self._mapped.get(self._path(segment))):
+            mapped[0].madvise(mmap.MADV_DONTNEED)
+
+    def verify(self, segments: Iterable[Segment]) -> None:
+        for segment in segments:
+            self.read(segment)
+            self.release(segment)
+
     def spill(self, summary: Summary) -> Segment:
-        """A new piece. A large one goes to its file at once, so that a round never holds several."""
-        segment = self.new(summary)
+        """A new segment. A large one goes to its file at once, so that a task never holds several."""
+        segment = new_segment(summary)
         if segment.size >= LARGE:
-            self.write([segment])
+            self._write([segment], stored=False)
             del segment.__dict__["value"]
         return segment
 
-    def releaser(self, segment: Segment) -> Callable[[], None]:
-        """For a piece that was read. Released pages stay in the system's cache, and come back when read."""
-        if segment.size < LARGE or not segment.file:
-            return lambda: None
-        return partial(self._mapped[segment.file].madvise, mmap.MADV_DONTNEED)
+    def save(self, segments: Iterable[Segment], *, stored: bool = False) -> None:
+        """Gives a file to each that has none; with `stored`, one in the data store."""
+        due = {id(one): one for one in segments if not (one.stored if stored else one.file)}.values()
+        small = [segment for segment in due if segment.size < OWN_FILE]
+        for together in filter(None, [small, *([one] for one in due if one.size >= OWN_FILE)]):
+            self._write(together, stored)
 
-    def run(self, segment: Segment) -> np.ndarray:
-        return self.read(segment).view(np.uint64) if segment.file else segment.__dict__["value"]
+    def commit(
+        self, manifest: object, lasting: list[Segment], derived: list[Segment], snapshot: bool
+    ) -> Segment:
+        """Saves a shard's state. A snapshot has all but the derived segments, synced to the data store."""
+        self.save(lasting, stored=snapshot)
+        self.save(derived)
+        saved = new_segment(np.frombuffer(pack(manifest), np.uint8))
+        self.save([saved], stored=snapshot)
+        if snapshot and not self._remote:
+            for path in (*{self._path(segment) for segment in (*lasting, saved)}, self._stored):
+                sync(path)
+            sync(self._stored.parent)
+        return saved
 
-    def read(self, segment: Segment) -> np.ndarray:
-        if not segment.size:
-            return np.empty(0, np.uint8)
-        if segment.file not in self._mapped:
-            try:
-                with self._fetch(segment.file).open("rb") as file:
-                    # Private and writable, so that kernels are compiled for one kind of array.
-                    self._mapped[segment.file] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-            except (FileNotFoundError, ValueError):
-                raise StateLost(f"{self._folder}/{segment.file} is missing or empty") from None
-        data = np.frombuffer(self._mapped[segment.file], np.uint8)[
-            segment.offset : segment.offset + segment.size
-        ]
-        if len(data) < segment.size:
-            raise StateLost(f"{self._folder}/{segment.file} is cut short")
-        return data
-
-    def save(self, segments: Iterable[Segment]) -> None:
-        """Gives the new ones their files."""
-        new = list({id(segment): segment for segment in segments if not segment.file}.values())
-        small = [segment for segment in new if segment.size < OWN_FILE]
-        for together in filter(None, [small, *([segment] for segment in new if segment.size >= OWN_FILE)]):
-            self.write(together)
-
-    def write(self, together: list[Segment]) -> None:
-        """Puts new pieces in one file."""
-        name = f"{self._sequence}-{secrets.token_hex(6)}"
-        with ExitStack() as stack:
-            targets = [stack.enter_context((self._local / name).open("wb"))]
-            if self._remote:
-                targets.append(stack.enter_context(self._filesystem.open_output_stream(self._path(name))))
-            for segment in together:
-                segment.file, segment.offset, value = name, targets[0].tell(), segment.__dict__["value"]
-                buffers = value.buffers() if isinstance(value, Summary) else [value.view(np.uint8)]
-                for target in targets:
-                    for buffer in (*buffers, bytes(-segment.size % 8)):
-                        target.write(buffer)
-
-    def sweep(self, used: Iterable[Segment]) -> None:
-        """Deletes the files of earlier rounds that none of these pieces is in."""
+    def sweep(self, used: Iterable[Segment], *, stored: bool) -> None:
+        """Deletes earlier files that none of these is in: in scratch, and with `stored` in the data store."""
         keep = {segment.file for segment in used}
 
         def unused(name: str) -> bool:
-            return name not in keep and int(name.partition("-")[0]) < self._sequence
+            number = name.partition("-")[0]
+            return name not in keep and number.isdigit() and int(number) < self._sequence
 
-        if self._remote:
-            for found in self._filesystem.get_file_info(fs.FileSelector(self._folder, allow_not_found=True)):
-                if unused(found.base_name):
-                    with suppress(FileNotFoundError):  # all tasks sweep the packets' folder
-                        self._filesystem.delete_file(found.path)
-        for path in self._local.iterdir():
+        for path in self._scratch.iterdir():
             if unused(path.name):
                 path.unlink(missing_ok=True)
+        selector = fs.FileSelector(self._folder, allow_not_found=True)
+        for found in self._filesystem.get_file_info(selector) if stored else ():
+            if unused(found.base_name):
+                with suppress(FileNotFoundError):
+                    self._filesystem.delete_file(found.path)
 
-    def _fetch(self, name: str) -> Path:
-        path = self._local / name
-        if self._remote and not path.exists():
+    def _write(self, together: list[Segment], stored: bool) -> None:
+        contents = [[self.read(one)] if one.file else _buffers(one) for one in together]
+        name = f"{self._sequence}-{secrets.token_hex(6)}"
+        path = (self._stored if stored else self._scratch) / name
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            for segment, buffers in zip(together, contents, strict=True):
+                offset, checksum = file.tell(), xxh3_64()
+                for buffer in buffers:
+                    checksum.update(buffer.data)
+                    file.write(buffer.data)
+                file.write(bytes(-segment.size % 8))
+                self.release(segment)
+                segment.file, segment.offset = name, offset
+                segment.checksum, segment.stored = checksum.intdigest(), stored
+        _note_verified(path, together, path.stat().st_mtime_ns)
+        if stored and self._remote:
+            fs.copy_files(str(path), f"{self._folder}/{name}", fs.LocalFileSystem(), self._filesystem)
+
+    def _map(self, segment: Segment) -> tuple[mmap.mmap, int]:
+        path = self._path(segment)
+        if segment.stored and self._remote and not path.exists():
             draft = path.with_suffix(f".{secrets.token_hex(4)}")
-            fs.copy_files(self._path(name), str(draft), self._filesystem, fs.LocalFileSystem())
+            fs.copy_files(
+                f"{self._folder}/{segment.file}", str(draft), self._filesystem, fs.LocalFileSystem()
+            )
             draft.replace(path)
-        return path
+        with path.open("rb") as file:
+            # Private and writable, so that kernels are compiled for one kind of array.
+            self._mapped[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), path.stat().st_mtime_ns
+        return self._mapped[path]
 
-    def _path(self, name: str) -> str:
-        return f"{self._folder}/{name}"
+    def _path(self, segment: Segment) -> Path:
+        return (self._stored if segment.stored else self._scratch) / segment.file
 
 
-def _copies_of(folder: Path) -> Path:
-    """Where this machine maps a remote folder from. Its copies of other generations are deleted."""
-    generation, stream = folder.parent.name, bytes(folder.parent.parent)
-    copies = Path(tempfile.gettempdir(), f"upswell-{os.getuid()}-{hashlib.sha256(stream).hexdigest()[:16]}")
-    copies.mkdir(mode=0o700, exist_ok=True)
-    if copies.lstat().st_uid != os.getuid():
-        raise UpswellError(f"{copies} belongs to another user. Delete it, or set TMPDIR.")
-    for other in copies.iterdir():
-        if other.name != generation:
-            shutil.rmtree(other, ignore_errors=True)
-    return copies / generation / folder.name
+def _buffers(segment: Segment) -> list[np.ndarray]:
+    value = segment.__dict__["value"]
+    return value.buffers() if isinstance(value, Summary) else [value.view(np.uint8)]
+
+
+def _note_verified(path: Path, segments: list[Segment], changed_at: int) -> None:
+    if len(_verified) > MOST_VERIFIED:
+        _verified.clear()
+    _verified.update({(path, segment.offset): changed_at for segment in segments})

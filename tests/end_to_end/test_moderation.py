@@ -43,9 +43,9 @@ def test_a_lifted_block_brings_the_tag_back_whole(platform, first_run):
 
 def test_two_spellings_are_one_tag_once_aliased(first_run, second_run):
     assert first_run.published["aliased"].day == LATIN
-    assert [(row["hashtag"], row["count"], row["countBounds"]) for row in second_run.just_aliased] == [
-        ("català", 5, [3, 5])
-    ]
+    [row] = second_run.just_aliased
+    assert (row["hashtag"], row["count"]) == ("català", 5)
+    assert row["countBounds"] in ([3, 5], [5, 5])  # exact once the stream has counted the posts again
     assert second_run.published["aliased"].day == {"català": 5}
     assert second_run.published["aliased"].year == ["català"]
 

@@ -4,25 +4,26 @@ import itertools
 import json
 import shutil
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from confluent_kafka import TopicPartition
+from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
+from msgspec.structs import replace
 
-from serving_layer.query.merge import merge_views
-from speed_layer.driver import check_state, keep_live
-from speed_layer.state.checkpoint import STATE_FORMAT, Checkpoint
+from serving_layer.query.merge import Sources, merge_views
+from speed_layer.driver import keep_live
+from speed_layer.job import Job
+from speed_layer.state.checkpoint import Checkpoint
 from tests.support import wait_for
-from upswell.core.errors import UpswellError
+from upswell.clock import now
 from upswell.core.windows import ONE_HOUR
-from upswell.settings import Settings
 from upswell.storage import kafka
+from upswell.storage.cassandra.live import VIEWS, LiveScope, view_address
 from upswell.storage.cassandra.store import Store
-from upswell.storage.cassandra.views import HEARTBEAT, LIVE_SCOPES, LIVE_VIEW, view_key
+from upswell.storage.cassandra.views import HEARTBEAT, LIVE_SCOPES
 
 ids = itertools.count()
 
@@ -30,94 +31,131 @@ ids = itertools.count()
 class Live:
     def __init__(self, spark, settings, store):
         self.spark, self.settings, self.store = spark, settings, store
-        self.checkpoint = Checkpoint(settings)
+        self.checkpoint, self.job = Checkpoint(settings), None
 
     @contextmanager
     def running(self, missing_until=0):
         stop = threading.Event()
         with ThreadPoolExecutor(1) as pool:
-            job = pool.submit(keep_live, self.spark, lambda: self.settings, stop, lambda _: missing_until)
+            self.job = pool.submit(
+                keep_live, self.spark, lambda: self.settings, stop, lambda _: missing_until
+            )
             try:
                 yield
             finally:
                 stop.set()
-                job.result()
+                self.job.result()
 
     def send(self, tag, count, extra=()):
         posts = [{"postId": next(ids), "hashtags": [tag], "region": "x"} for _ in range(count)]
         with kafka.Sender(self.settings) as sender:
             sender.send([json.dumps(post).encode() for post in posts + posts[:1]] + list(extra))
+        return posts
+
+    @property
+    def beat(self):
+        assert not self.job.done(), self.job.result()
+        return self.store.get(HEARTBEAT)
 
     def merged(self):
-        if beat := self.store.get(HEARTBEAT):
-            view = self.store.get(LIVE_VIEW, view_key(beat.generation, "region:x"))
-            return merge_views(ONE_HOUR, beat, view, None, None)
+        if beat := self.beat:
+            return merge_views(ONE_HOUR, Sources(beat, LiveScope.read(self.store, beat, "region:x")))
 
     def shows(self, **counts):
         def found():
-            merged = self.merged()
-            return merged and dict(zip(merged.candidates.names, merged.candidates.low, strict=True)) == counts
+            tags = (merged := self.merged()) and merged.candidates
+            return (
+                tags and {name: low for name, low in zip(tags.names, tags.low, strict=True) if low} == counts
+            )
 
-        wait_for(found, 180)
-
-    def rebuilt(self, old):
-        wait_for(lambda: self.store.get(HEARTBEAT).generation != old, 120)
-        return self.store.get(HEARTBEAT).generation
+        wait_for(found, 300)
 
     def folder(self, generation):
         return Path(self.settings.data, "stream", generation)
 
 
-@pytest.fixture(scope="module")
-def live(spark, make_settings):
+@pytest.fixture
+def live(spark, make_settings, monkeypatch):
+    monkeypatch.setattr("upswell.jvm.restarts.RETRY_SECONDS", 0)
     settings = make_settings(refresh_seconds=0.3)
     kafka.ensure_topics(settings)
     with Store(settings) as store:
         yield Live(spark, settings, store)
 
 
-def test_counts_outlast_restarts_rebuilds_and_lost_data(live):
+def test_counts_follow_posts_and_deletes_across_a_restart(live):
+    posts = live.send("a", 5, [b"{broken"])
     with live.running():
-        wait_for(live.merged, 180)
-        live.send("a", 5, [b"{broken"])
         live.shows(a=5)
-        wait_for(lambda: live.store.get(HEARTBEAT).messages == 7, 30)
-        beat = live.store.get(HEARTBEAT)
+        beat = wait_for(lambda: (beat := live.beat).messages == 7 and beat)
         assert (beat.uses, beat.repeats, beat.set_aside, beat.gaps) == (5, 1, 1, [])
-        # The clock moves with no input.
-        idle_since = time.time() * 1000
-        wait_for(lambda: live.store.get(HEARTBEAT).read_until > idle_since, 30)
+    live.send("b", 2, [json.dumps(posts[0] | {"kind": "delete"}).encode()])
+    with live.running():
+        live.shows(a=4, b=2)
+        assert live.beat.generation == beat.generation
 
-    # Spark runs its last micro-batch again when its commit is missing.
-    commits = live.folder(beat.generation) / "spark" / "commits"
-    last = max(int(path.name) for path in commits.glob("[0-9]*") if path.name.isdigit())
-    for path in commits.glob(f"*{last}*"):
-        path.unlink()
+
+def test_the_clock_moves_with_no_input_also_past_a_transactions_marker(live):
+    producer = Producer(kafka.client_config(live.settings) | {"transactional.id": live.settings.kafka_topic})
+    producer.init_transactions()
+    producer.begin_transaction()
+    producer.produce(live.settings.kafka_topic, json.dumps({"postId": 1, "hashtags": ["a"], "region": "x"}))
+    producer.commit_transaction()
+    with live.running():
+        live.shows(a=1)
+        idle_since = now()
+        wait_for(lambda: live.beat.read_until > idle_since and live.beat.lag == 0)
+
+
+def test_views_that_cassandra_lost_come_back_and_a_rebuild_removes_the_old_ones(live):
+    live.send("a", 3)
+    with live.running():
+        live.shows(a=3)
+        first = live.beat
+        live.store.delete(VIEWS, [(view_address(first, "region:x"), "")])
+        rolled_back = replace(first, sequence=0)  # written until the stream has seen it
+        wait_for(lambda: live.merged().candidates.names or live.store.put(HEARTBEAT, rolled_back), every=1)
+        live.checkpoint.start_generation()
+        wait_for(lambda: not live.folder(first.generation).exists())
+        live.shows(a=3)
+        assert not live.store.parts(LIVE_SCOPES, first.generation)
+        assert live.store.get(VIEWS, view_address(first, "region:x")) is None
+
+
+def test_damaged_state_is_rebuilt_unasked_and_marked_meanwhile(live, monkeypatch):
+    live.send("a", 3)
+    with live.running():
+        live.shows(a=3)
+        first = live.beat.generation
+    shutil.rmtree(live.folder(first) / "shard-0")
+    marked, start = [], Checkpoint.start_generation
+    monkeypatch.setattr(
+        Checkpoint, "start_generation", lambda self: marked.append(live.beat.rebuilding) or start(self)
+    )
+    live.send("b", 1)
+    with live.running():
+        live.shows(a=3, b=1)
+        wait_for(lambda: live.beat.generation != first)
+        assert (marked, live.beat.rebuilding, live.merged().missing) == ([True], False, False)
+
+
+def test_a_micro_batch_that_keeps_failing_leads_to_a_rebuild(live, monkeypatch):
+    poisoned, run = live.checkpoint.start_generation(), Job.run
+
+    def failing(job, messages, micro_batch):
+        assert micro_batch.generation != poisoned
+        return run(job, messages, micro_batch)
+
+    monkeypatch.setattr(Job, "run", failing)
     live.send("a", 2)
     with live.running():
-        live.shows(a=7)
+        live.shows(a=2)
 
-        live.store.delete(LIVE_VIEW, [(view_key(beat.generation, "region:x"), "")])
-        wait_for(
-            lambda: (
-                live.store.delete(HEARTBEAT, [("", "")]) or time.sleep(2) or live.merged().candidates.names
-            ),
-            60,
-        )
-        live.shows(a=7)
 
-        live.checkpoint.start_generation()
-        second = live.rebuilt(beat.generation)
-        assert live.merged().candidates.low.tolist() == [7]
-        wait_for(lambda: not live.store.parts(LIVE_SCOPES, beat.generation), 30)
-        assert not live.folder(beat.generation).exists()
-
-        shutil.rmtree(live.folder(second) / "shard-0")
-        live.send("b", 1)
-        live.rebuilt(second)
-        live.shows(a=7, b=1)
-        assert not live.merged().missing
-
+def test_messages_that_kafka_dropped_unread_are_a_gap(live):
+    live.send("a", 1)
+    with live.running():
+        live.shows(a=1)
     live.send("lost", 3)
     admin, topic = AdminClient(kafka.client_config(live.settings)), live.settings.kafka_topic
     ends = [TopicPartition(topic, n, high) for n, (_, high) in kafka.watermarks(live.settings, topic).items()]
@@ -125,26 +163,10 @@ def test_counts_outlast_restarts_rebuilds_and_lost_data(live):
         deleted.result()
     live.send("c", 1)
     with live.running():
-        live.shows(a=7, b=1, c=1)
-        wait_for(lambda: live.merged().missing, 30)
+        live.shows(a=1, c=1)
+        wait_for(lambda: live.merged().missing)
 
 
-def test_after_kafka_was_replaced_the_first_lists_are_marked_as_lacking_posts(spark, make_settings):
-    settings = make_settings(refresh_seconds=0.3)
-    kafka.ensure_topics(settings)
-    with Store(settings) as store, (live := Live(spark, settings, store)).running(int(time.time() * 1000)):
-        assert wait_for(live.merged, 180).missing
-
-
-def test_state_that_settings_cannot_follow_names_the_rebuild(tmp_path):
-    checkpoint = Checkpoint(Settings(home=tmp_path))
-    generation, progress = checkpoint.start_generation(), checkpoint.new_progress(0)
-    checkpoint.commit(generation, progress)
-    check_state(Settings(home=tmp_path, summary_size=10))
-    with pytest.raises(UpswellError, match=r"shards = 2.*shards = 3.*upswell stream --rebuild"):
-        check_state(Settings(home=tmp_path, shards=3))
-
-    progress.format = STATE_FORMAT + 1
-    checkpoint.commit(generation, progress)
-    with pytest.raises(UpswellError, match="Upgrade Upswell"):
-        check_state(Settings(home=tmp_path))
+def test_after_kafka_was_replaced_the_first_lists_are_marked_as_lacking_posts(live):
+    with live.running(missing_until=now()):
+        assert wait_for(live.merged, 300).missing

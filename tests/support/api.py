@@ -4,19 +4,25 @@ import socket
 import subprocess
 import threading
 import time
+from collections import defaultdict
 from contextlib import contextmanager, suppress
 
 import httpx
 import numpy as np
+from msgspec.structs import replace
 
 from tests.support import wait_for
 from tests.support.platform import Platform
 from upswell.core.candidates import Candidates
 from upswell.core.events.tags import tag_hash
+from upswell.core.live_pages import LIVE_FORMAT, Figures, Points, View
 from upswell.core.scoring.signals import SHAPE
-from upswell.core.views import Heartbeat, LiveSeries, LiveView
+from upswell.core.views import Heartbeat
 from upswell.core.windows import WINDOWS
-from upswell.storage.cassandra.views import HEARTBEAT, LIVE_SCOPES, LIVE_SERIES, LIVE_VIEW, view_key
+from upswell.storage.cassandra.live import VIEWS, view_address
+from upswell.storage.cassandra.live_v1 import LiveView, as_page
+from upswell.storage.cassandra.views import HEARTBEAT, LIVE_SCOPES
+from upswell.storage.packing import pack
 
 INGEST_TOKEN, ADMIN_TOKEN = "ingest-token-of-the-tests", "admin-token-of-the-tests"
 INGEST, ADMIN = ({"Authorization": f"Bearer {token}"} for token in (INGEST_TOKEN, ADMIN_TOKEN))
@@ -85,22 +91,50 @@ def candidates(counts):
     )
 
 
+def joined_pages(pages):
+    """Pages of one scope each, as one page."""
+    starts = np.cumsum([0, *(len(page.figures.tags) for page in pages)])
+
+    def joined(parts, name, axis):
+        return np.concatenate([getattr(part, name) for part in parts], axis)
+
+    figures = [page.figures for page in pages]
+    by_scope = ("scopes", "ids", "totals", "ceilings", "gained", "missed", "admitted_at", "has_authors")
+    points = [
+        replace(page.points, rows=page.points.rows + start)
+        for page, start in zip(pages, starts, strict=False)
+    ]
+    return replace(
+        pages[-1],
+        **{name: joined(pages, name, -1) for name in (*by_scope, "name_sizes")},
+        offsets=starts,
+        figures=Figures(*(joined(figures, name, int(name != "tags")) for name in Figures.__struct_fields__)),
+        text=[b"".join(texts) for texts in zip(*(page.text for page in pages), strict=True)],
+        points=Points(*(joined(points, name, 0) for name in Points.__struct_fields__)),
+    )
+
+
 class Stream:
     """Publishes as the speed layer does. All posts are of the bucket that is open."""
 
     def __init__(self, store):
-        self.store, self.sequence, self.scopes = store, 0, set()
+        self.store, self.sequence, self.scopes, self.pages = store, 0, set(), defaultdict(dict)
 
     def publish(self, scopes, since_cutoff=None, **changes):
-        moment = changes.pop("computed_at", now())
+        """Takes each scope's `Candidates`, or what `candidates` makes them of."""
+        moment, beat = changes.pop("computed_at", now()), Heartbeat(GENERATION, 0, 0, 0, format=LIVE_FORMAT)
         for scope, counts in scopes.items():
-            found, key = candidates(counts), view_key(GENERATION, scope)
-            minutes, hours = (np.zeros((len(counts), buckets), np.int64) for buckets in (61, 25))
-            minutes[:, -1] = hours[:, -1] = found.low
-            self.store.put(LIVE_VIEW, LiveView(moment, dict.fromkeys(WINDOWS, found), since_cutoff), key)
-            self.store.put(LIVE_SERIES, LiveSeries(moment, found.tags, minutes, hours), key)
+            found = counts if isinstance(counts, Candidates) else candidates(counts)
+            view, key = (
+                LiveView(moment, dict.fromkeys(WINDOWS, found), since_cutoff),
+                view_address(beat, scope),
+            )
+            self.pages[key].pop(scope, None)
+            self.pages[key][scope] = as_page(scope, view, None, len(SHAPE))
+            page = pack(joined_pages(list(self.pages[key].values())))
+            self.store.put(VIEWS, View(moment, since_cutoff and since_cutoff.cutoff, 0, [page]), key)
         self.scopes |= set(scopes)
-        self.store.put(LIVE_SCOPES, sorted(self.scopes), GENERATION, "0")
+        self.store.put(LIVE_SCOPES, sorted(self.scopes), GENERATION)
         self.sequence += 1
         counters = dict.fromkeys(("uses", "repeats", "set_aside", "lag", "seconds", "refused_scope_count"), 0)
         usual = counters | {"read_until": moment, "cutoff": None, "gaps": [], "refused_scopes": []}
@@ -110,6 +144,7 @@ class Stream:
             moment,
             messages=self.sequence,
             scopes=len(self.scopes),
+            format=LIVE_FORMAT,
             **usual | changes,
         )
         self.store.put(HEARTBEAT, heartbeat)

@@ -15,6 +15,13 @@ class Row(NamedTuple):
     authors: int
 
 
+class Use(NamedTuple):
+    key: str
+    spelling: str
+    author: object
+    time: int | None
+
+
 def fold(tag):
     lower = unicodedata.normalize("NFKC", tag.lstrip("#")).casefold()
     while "i\u0307" in lower:
@@ -29,19 +36,27 @@ def time_of(event):
     return round(stamp if stamp >= 1e11 else stamp * 1000)
 
 
-def exact_counts(events, start=None, end=None, *, region=None, lang=None, kind="post", banned=()):
+def exact_uses(events, *, region=None, lang=None, kind="post", banned=(), aliases=None):
+    """Every use that stands. `aliases` gives a folded tag the spelling of the tag that it counts as."""
+    for event in _standing(events):
+        if (
+            event.get("kind", "post") == kind
+            and event.get("userId") not in banned
+            and _in_scope(event, region, lang)
+        ):
+            author = str(event["userId"]) if "userId" in event else ("post", event["postId"])
+            time = time_of(event) if "timestamp" in event else None
+            for key, spelling in _tags(event, aliases or {}).items():
+                yield Use(key, spelling, author, time)
+
+
+def exact_counts(events, start=None, end=None, **scope):
     """Folded tag → Row, for start <= time < end, most used first and ties by folded tag."""
     spellings, authors = defaultdict(Counter), defaultdict(set)
-    for event in _standing(events):
-        if event.get("kind", "post") != kind or event.get("userId") in banned:
-            continue
-        if (start is not None and time_of(event) < start) or (end is not None and time_of(event) >= end):
-            continue
-        if not _in_scope(event, region, lang):
-            continue
-        for key, spelling in _tags(event).items():
-            spellings[key][spelling] += 1
-            authors[key].add(str(event["userId"]) if "userId" in event else ("post", event["postId"]))
+    for use in exact_uses(events, **scope):
+        if (start is None or use.time >= start) and (end is None or use.time < end):
+            spellings[use.key][use.spelling] += 1
+            authors[use.key].add(use.author)
     return {
         key: Row(min(used, key=lambda spelling: (-used[spelling], spelling)), used.total(), len(authors[key]))
         for key, used in sorted(spellings.items(), key=lambda item: (-item[1].total(), item[0]))
@@ -77,10 +92,11 @@ def _in_scope(event, region, lang):
     return True
 
 
-def _tags(event):
+def _tags(event, aliases):
     """Folded tag → its first spelling in the post. Tags in a text must stand between spaces."""
     if event.get("kind") == "search":
         written = [event["text"].strip()]
     else:
         written = event.get("hashtags") or [word for word in event.get("text", "").split() if word[0] == "#"]
+    written = [aliases.get(fold(tag), tag) for tag in written]
     return {fold(tag): tag.lstrip("#") for tag in reversed(written)}

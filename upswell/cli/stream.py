@@ -55,6 +55,7 @@ def _run(settings: Settings, lock: Lock) -> None:
     from batch_layer.archive.query import keep_archiving
     from speed_layer.driver import check_state, keep_live, stream_session
     from upswell.settings import load_settings
+    from upswell.sources.process import check_source, keep_connected
     from upswell.storage.cassandra.store import Store
     from upswell.storage.kafka import ensure_topics
 
@@ -64,15 +65,17 @@ def _run(settings: Settings, lock: Lock) -> None:
     for noisy in ("py4j", "cassandra", "pyspark"):
         logging.getLogger(noisy).setLevel(logging.CRITICAL)
     check_state(settings)
+    check_source(settings)
     ensure_topics(settings)
     Store(settings).close()  # so that a wrong login is named before Spark takes its time to start
     spark, stop = stream_session(settings), threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    with ThreadPoolExecutor(2) as pool:
+    with ThreadPoolExecutor(3) as pool:
         jobs = [
-            pool.submit(keep_live, spark, load_settings, stop, archive_only_until),
+            pool.submit(keep_live, spark, load_settings, stop, archive_only_until, lock.confirm),
             pool.submit(keep_archiving, spark, settings, stop),
+            pool.submit(keep_connected, settings, stop),
         ]
         try:
             while not stop.wait(0.5) and not any(job.done() for job in jobs):
@@ -91,16 +94,14 @@ def _await_rebuild(settings: Settings, generation: str) -> None:
     from speed_layer.state.checkpoint import Checkpoint
     from upswell.core.errors import UpswellError
     from upswell.storage.cassandra.store import Store
-    from upswell.storage.cassandra.views import HEARTBEAT
+    from upswell.storage.cassandra.views import HEARTBEAT, UNPUBLISHED
 
     checkpoint = Checkpoint(settings)
     with Store(settings) as store, Console(stderr=True).status("Waiting for the stream") as status:
         while not (served := store.get(HEARTBEAT)) or served.generation != generation:
             if checkpoint.current() != generation:
                 raise UpswellError("A later rebuild has replaced this one.")
-            if (progress := checkpoint.progress(generation)) and progress.heartbeat:
-                status.update(
-                    f"Replayed {progress.heartbeat.messages:,} messages, {progress.heartbeat.lag:,} to go"
-                )
+            if (progress := store.get(UNPUBLISHED)) and progress.generation == generation:
+                status.update(f"Replayed {progress.messages:,} messages, {progress.lag:,} to go")
             time.sleep(0.5)
     click.echo(f"Rebuilt the live state from {served.messages:,} messages.")

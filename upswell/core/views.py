@@ -6,11 +6,17 @@ Times are Unix milliseconds. Field names are part of the stored format.
 import msgspec
 import numpy as np
 
-from upswell.core.candidates import Candidates
-
 # Scopes this small carry their authors' hashes, so that the merge is a plain union.
 LIVE_AUTHOR_HASHES = 1_024
 BATCH_AUTHOR_HASHES = 50_000
+
+
+class PastAliases(msgspec.Struct):
+    """Aliases that have been replaced since, but that the stream's older counts were made under."""
+
+    aliases: dict[int, int]
+    until: int  # receipt of the last post that was too old to be counted again
+    batch_version: int  # at the time
 
 
 class Heartbeat(msgspec.Struct):
@@ -31,30 +37,16 @@ class Heartbeat(msgspec.Struct):
     scopes: int = 0
     refused_scopes: list[str] = []  # some of those that count only in their parents
     refused_scope_count: int = 0
-    unsettled_at: int = 0  # receipt of the last message that only batch can settle: a delete or an old post
-
-
-class SinceCutoff(msgspec.Struct):
-    """The part of the 24h window that batch hasn't settled, for the tags of the 24h candidates."""
-
-    cutoff: int
-    low: np.ndarray
-    high: np.ndarray
-    authors: np.ndarray
-    new_authors: np.ndarray  # those who didn't use the tag in the window before the cutoff
-    decayed: np.ndarray
-    ceiling: int
-    total: int
-    author_rows: np.ndarray | None  # with `author_hashes`: each (row, author) pair of a small scope
-    author_hashes: np.ndarray | None  # uint32, from `signals.author_hash`
-
-
-class LiveView(msgspec.Struct):
-    """One scope, as the speed layer has counted it."""
-
-    computed_at: int
-    windows: dict[str, Candidates]
-    since_cutoff: SinceCutoff | None
+    unsettled_at: int = 0  # receipt of the last message that changes what batch has counted
+    format: int = 1  # of the live views
+    shards: int = 1
+    batch_version: int = 0  # that the views' corrections are to; 0 for none
+    aliases: dict[int, int] = {}  # those that the stream applies
+    past_aliases: list[PastAliases] = []
+    forgotten_until: int = 0  # posts received by then are out of reach of deletes, edits, bans and aliases
+    refused_uses: int = 0  # no refused scope has more
+    rebuilding: bool = False  # the state was damaged, and these views wait for their replacement
+    erasure_epoch: int = 0  # no file or view of the stream is from before it
 
 
 class LiveSeries(msgspec.Struct):
@@ -76,10 +68,8 @@ class BatchState(msgspec.Struct):
     first_post_at: int | None = None
     messages: dict[str, int] = {}  # all archived messages, by what became of them
     gaps: list[tuple[int, int]] = []  # stretches that the archive is missing
-    taken_back: dict[int, int] = {}  # tag → time of its last post that a ban or delete mostly took back
     live_error: float | None = None  # mean relative error of the live counts against this run's
     unlisted_uses: int = 0  # the most uses in the 49 hours of a scope that the cap left without RecentHours
-    taken_back_posts: dict[int, int] = {}  # by tag, how many of the last day's posts were taken back
 
 
 class BatchInputs(msgspec.Struct):

@@ -1,4 +1,7 @@
-"""Downloads the servers' and Spark's jars once, with the Ivy that PySpark carries."""
+"""A download cache for jars, resolved by the Ivy that PySpark carries.
+
+A bundle's folder is whole or absent.
+"""
 
 import shutil
 import subprocess

@@ -1,4 +1,4 @@
-"""The files that child processes write to. Each is kept to two parts of bounded size."""
+"""Log rotation by copy and truncate. A child's log and its one older copy keep to about `MAX_BYTES` each."""
 
 import os
 from pathlib import Path

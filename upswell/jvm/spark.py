@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 from pyspark import SparkConf
 from pyspark.errors import PySparkRuntimeError
@@ -13,6 +14,7 @@ from upswell.jvm import gateway
 from upswell.jvm.jars import spark_bundles, spark_home
 from upswell.jvm.java import LOG_OPTION, QUICK_COMPILER, java_home
 from upswell.jvm.logs import log_path, open_log
+from upswell.jvm.scratch import scratch_folder
 from upswell.settings import Settings
 
 DEFAULTS = {
@@ -43,12 +45,18 @@ def spark_session(settings: Settings, name: str, *, light: bool = False, **conf:
     options = SparkConf().setAppName(f"upswell-{name}").set("spark.sql.session.timeZone", "UTC")
     if settings.spark_master:
         options.setMaster(settings.spark_master)
-    on_one_machine = (options.get("spark.master") or "local").startswith("local")
-    sized = _one_machine(settings) if on_one_machine else _cluster(settings)
+    sized = _cluster(settings)
+    if is_local(options.get("spark.master") or "local"):
+        sized = _one_machine(settings, scratch_folder(settings, name))
     for key, value in (DEFAULTS | _s3(settings) | sized).items():
         options.setIfMissing(key, value)
     builder = SparkSession.builder.config(conf=options).config(map=conf)  # type: ignore[arg-type]
     return builder.getOrCreate()
+
+
+def is_local(master: str) -> bool:
+    """Whether all tasks run in the driver's own JVM."""
+    return master == "local" or master.startswith("local[")
 
 
 def spark_path(url: str) -> str:
@@ -84,15 +92,15 @@ def _launch(settings: Settings, name: str, light: bool) -> None:
             ) from None
 
 
-def _one_machine(settings: Settings) -> dict[str, str]:
-    scratch = settings.home / "scratch"
+def _one_machine(settings: Settings, scratch: Path) -> dict[str, str]:
     return {
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
+        "spark.authenticate": "true",  # other users of the machine can reach its ports
         "spark.ui.enabled": "false",
         # Spark would take a path with a comma for two.
         "spark.local.dir": tempfile.gettempdir() if "," in str(scratch) else str(scratch),
-        "spark.sql.warehouse.dir": str(scratch / "warehouse"),
+        "spark.sql.warehouse.dir": str(settings.home / "scratch" / "warehouse"),
         "spark.sql.shuffle.partitions": str(_cores()),
         "spark.databricks.delta.snapshotPartitions": "1",
         # Histories that only the UI reads, and that would fill a small heap.

@@ -99,6 +99,10 @@ def _shortfalls(heartbeat: Heartbeat | None, batch: BatchState | None) -> list[s
         f"Kafka dropped unread messages received from {iso(start)} to {iso(end)}."
         for start, end in worth_alerting(_gaps(heartbeat, batch))
     ]
+    if heartbeat and heartbeat.rebuilding:
+        found.append(
+            "The stream's state was damaged, and is being rebuilt from Kafka. The live lists are stale."
+        )
     if heartbeat and now() - heartbeat.read_until > MINUTE:
         found.append(f"The live lists are stale: the stream has read up to {iso(heartbeat.read_until)}.")
     if heartbeat and heartbeat.refused_scope_count:

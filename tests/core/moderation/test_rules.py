@@ -3,17 +3,14 @@ import pickle
 import random
 from collections import Counter
 
-import numpy as np
 import polars as pl
 import pytest
 
-from upswell.core.candidates import Candidates
 from upswell.core.events.parsing import parse_messages
 from upswell.core.events.tags import tag_hash
 from upswell.core.hashing import hash_text
 from upswell.core.moderation.decisions import BadDecision, Decision, asked
-from upswell.core.moderation.rules import Rules, apply_rules, merge_aliases
-from upswell.core.scoring.signals import SHAPE
+from upswell.core.moderation.rules import Rules, apply_rules
 
 
 def dated(*lines):
@@ -33,22 +30,6 @@ def tags(*names):
 def messages(*posts):
     events = [{"postId": f"p{n}", "userId": user, "hashtags": used} for n, (user, used) in enumerate(posts)]
     return parse_messages(pl.Series([json.dumps(event).encode() for event in events], dtype=pl.Binary), 0)
-
-
-def candidates(counts, ceiling=0):
-    low = np.array(list(counts.values()), np.int64)
-    hashes = np.array([tag_hash(name) for name in counts], np.uint64)
-    shape = np.zeros((len(low), len(SHAPE)), np.float32)
-    return Candidates(
-        hashes, list(counts), low, low, low, low, low.astype(float), shape, ceiling, int(low.sum())
-    )
-
-
-def bounds(merged):
-    lows = [
-        low - merged.overlaps.get(tag, 0) for tag, low in zip(merged.tags.tolist(), merged.low, strict=True)
-    ]
-    return {name: (lows[row], merged.low[row], merged.high[row]) for row, name in enumerate(merged.names)}
 
 
 def test_a_block_covers_every_spelling():
@@ -134,25 +115,6 @@ def test_bans_and_aliases_agree_with_a_plain_count():
     assert found.uses["row"].is_sorted()
     assert found.posts.height == 300
     assert parsed.uses.equals(before)
-
-
-def test_counts_made_before_an_alias_add_up_within_honest_bounds():
-    merged = merge_aliases(candidates({"català": 3, "catala": 2, "other": 4}), rules("alias catala Català"))
-    assert bounds(merged) == {"català": (3, 5, 5), "other": (4, 4, 4)}
-
-
-def test_a_target_that_nobody_used_takes_the_moderators_spelling():
-    assert bounds(merge_aliases(candidates({"nyc": 2}), rules("alias nyc NewYork"))) == {"NewYork": (2, 2, 2)}
-
-
-def test_an_alias_that_was_left_out_widens_the_bounds():
-    merged = merge_aliases(candidates({"b": 50, "c": 40}, ceiling=7), rules("alias a b", "alias x y"))
-    assert bounds(merged) == {"b": (50, 50, 57), "c": (40, 40, 40)}
-    assert merged.ceiling == 14
-
-
-def test_no_candidates_stay_none():
-    assert merge_aliases(candidates({}, ceiling=1), rules("alias a b")).names == []
 
 
 @pytest.mark.parametrize(

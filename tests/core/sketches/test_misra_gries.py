@@ -11,9 +11,10 @@ from upswell.core.scoring.signals import SAMPLE
 from upswell.core.sketches import count_min
 from upswell.core.sketches.authors import EXACT
 from upswell.core.sketches.grouping import group
-from upswell.core.sketches.misra_gries import LEAST_CAPACITY, Size, merge
-from upswell.core.sketches.records import Detail, single_records
-from upswell.core.sketches.sorted_runs import first_sightings
+from upswell.core.sketches.kernel import read_only
+from upswell.core.sketches.misra_gries import Size, merge
+from upswell.core.sketches.records import Detail
+from upswell.core.sketches.sorted_runs import find_in_run
 from upswell.core.sketches.summary import Summary
 from upswell.core.sketches.top_k import mark_best
 from upswell.core.sketches.uses import Places, Uses, by_bucket
@@ -29,17 +30,16 @@ def spread(numbers):
     return pl.Series(numbers, dtype=pl.Int64).hash(1).to_numpy()
 
 
-def uses_of(tags, authors=None, places=None, spellings=None, traits=None, now=0, times=None):
+def uses_of(tags, authors=None, places=None, spellings=None, traits=None, now=0, times=None, count=1):
     zeros = np.zeros(len(tags), np.int64)
-    hashes = (spread(zeros if authors is None else authors) >> 32).astype(np.uint32)
     offsets, text = layout(as_arrow(pl.Series(spellings or ["t"] * len(tags))))
-    traits = (zeros if traits is None else traits).astype(np.uint32)
-    posts = np.arange(len(tags), dtype=np.uint32)
-    words, starts = single_records([(hashes, traits, posts, offsets.astype(np.int32), text.copy())])
-    places = (zeros if places is None else places).astype(np.int32)
-    times = zeros + now if times is None else times
-    uses = Uses(zeros == 0, times, places, np.arange(len(tags) + 1), spread(tags).copy(), starts, words)
-    return next(by_bucket(uses, PLACES, zeros.astype(np.int16), now))[1]
+    columns = (
+        *(spread(tags), (zeros + count).astype(np.int8), zeros + now if times is None else times),
+        (zeros if places is None else places).astype(np.int32),
+        (spread(zeros if authors is None else authors) >> 32).astype(np.uint32),
+        *((zeros if traits is None else traits).astype(np.uint32), offsets.astype(np.int32), text),
+    )
+    return next(by_bucket(Uses(*map(read_only, columns)), PLACES, zeros.astype(np.int16), now))[1]
 
 
 def merge_in_any_order(parts, size, random):
@@ -65,9 +65,14 @@ def test_every_true_count_is_within_its_bounds(seed):
             for scope in {0, place}:
                 truth[int(SCOPES[scope])][tag] += 1
         parts.append(uses_of(tags, places=places))
-    summary = merge_in_any_order(parts, size, random)
+        if retracted := random.choice([0, 0, count // 20, count]):
+            parts.append(uses_of(tags[:retracted], places=places[:retracted], count=-1))
+            for tag, place in zip(spread(tags[:retracted]).tolist(), places.tolist(), strict=False):
+                for scope in {0, place}:
+                    truth[int(SCOPES[scope])][tag] -= 1
+    summary = merge([merge_in_any_order(parts, size, random)], size, whole=True)
 
-    assert len(summary.entries) <= size.entries + len(SCOPES) * min(LEAST_CAPACITY, size.entries)
+    assert len(summary.entries) <= size.entries + len(SCOPES) * min(size.least, size.entries)
     for scope, total, ceiling, start, stop in summary.scopes.tolist():
         true, entries = truth[scope], summary.entries[start:stop]
         listed = {tag: (low, high) for tag, low, high in entries[["tag", "low", "high"]].tolist()}
@@ -75,9 +80,10 @@ def test_every_true_count_is_within_its_bounds(seed):
         assert total == true.total()
         assert all(low <= true[tag] <= high for tag, (low, high) in listed.items())
         for tag in true.keys() - listed.keys():
-            assert true[tag] <= count_min.bound(summary.dropped, np.uint64(scope), np.uint64(tag), ceiling)
+            most = ceiling and count_min.bound(summary.dropped, np.uint64(scope), np.uint64(tag), ceiling)
+            assert true[tag] <= most
         if sum(map(len, truth.values())) <= size.entries:
-            assert (ceiling, listed) == (0, {tag: (count, count) for tag, count in true.items()})
+            assert (ceiling, listed) == (0, {tag: (count, count) for tag, count in true.items() if count})
 
 
 def test_the_sketch_is_tighter_than_the_ceiling_for_a_tag_that_rises():
@@ -103,7 +109,7 @@ def test_authors_are_exact_while_few_and_the_same_in_any_order(seed):
     random = np.random.default_rng(seed)
     crowd = int(random.choice([1, 20, SAMPLE + 1, 700, EXACT, 3 * EXACT]))
     batches = [random.integers(0, crowd, random.choice([1, 30, 400, 9000])) for _ in range(6)]
-    traits = [random.integers(0, 2**32, len(batch)) for batch in batches]
+    traits = [random.integers(0, 2**32 - 1, len(batch)) for batch in batches]
     parts = [uses_of(batch * 0, batch, traits=own) for batch, own in zip(batches, traits, strict=True)]
     summary = merge_in_any_order(parts, ROOMY, random)
 
@@ -112,7 +118,7 @@ def test_authors_are_exact_while_few_and_the_same_in_any_order(seed):
     for author, trait in zip(spread(np.concatenate(batches)) >> 32, np.concatenate(traits), strict=True):
         least[int(author)] = min(least.get(int(author), trait), trait)
     assert int(summary.entries["authors"][0]) == pytest.approx(len(least), rel=0.05 * (len(least) > EXACT))
-    _, hashes, sampled = group([summary]).records([0], Detail.SAMPLE).sample()
+    _, sampled, hashes, _ = group([summary]).records([0], Detail.SAMPLE).sample()
     assert list(zip(hashes, sampled, strict=True)) == sorted(least.items())[:SAMPLE]
 
 
@@ -123,6 +129,30 @@ def test_many_authors_are_within_three_percent_for_95_of_100_tags():
     found = dict(merge([*halves, halves[0]], ROOMY).entries[["tag", "authors"]].tolist())
     errors = np.array([found[tag] for tag in spread(range(100)).tolist()]) / sizes - 1
     assert (abs(errors) < 0.03).sum() >= 95
+
+
+@pytest.mark.parametrize(
+    ("crowd", "left", "error"), [(900, 0, 0), (900, 40, 0), (20_000, 19_000, 0.06), (20_000, 90, 0.02)]
+)
+def test_retracted_authors_leave(crowd, left, error):
+    everyone, tag = np.arange(crowd), np.zeros(crowd, int)
+    parts = [uses_of(tag, everyone), uses_of(tag[left:], everyone[left:], count=-1)]
+    summary = merge([merge_in_any_order(parts, ROOMY, np.random.default_rng(0))], ROOMY, whole=True)
+    assert summary.entries["low"].sum() == left
+    assert summary.entries["authors"].sum() == pytest.approx(left, rel=error)
+
+
+def test_keys_that_collide_in_one_row_of_count_min_seldom_do_in_the_others():
+    width, keys = 64, spread(range(1_500)).tolist()
+    cells = []
+    for key in keys:
+        sketch = np.zeros(count_min.DEPTH * width, np.uint32)
+        count_min.raise_to(sketch, np.uint64(0), np.uint64(key), 1)
+        cells.append(np.flatnonzero(sketch))
+    same = (np.array(cells)[:, None] == np.array(cells))[np.triu_indices(len(keys), 1)]
+    colliding = same[same[:, 0]]
+    assert colliding[:, 1].mean() == pytest.approx(1 / width, rel=0.25)
+    assert colliding.all(axis=1).mean() < 4 / width**2
 
 
 def test_the_most_used_spelling_wins_and_ties_go_by_bytes():
@@ -154,15 +184,7 @@ def test_selection_equals_a_stable_sort(seed):
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_only_the_first_sighting_of_an_id_counts(seed):
-    random, runs, seen = np.random.default_rng(seed), [], set()
-    for _ in range(5):
-        ids = spread(random.integers(0, 3000, random.choice([0, 5, 1000])))
-        precedence = random.integers(0, 4, len(ids))
-        first, run = first_sightings(ids, precedence, runs)
-        expected = np.zeros(len(ids), bool)
-        for row in np.argsort(precedence, kind="stable"):
-            expected[row] = ids[row] not in seen
-            seen.add(ids[row])
-        assert np.array_equal(first, expected)
-        runs.append(run)
+def test_a_run_gives_every_place_of_the_ids(seed):
+    random = np.random.default_rng(seed)
+    ids, run = (np.sort(spread(random.integers(0, 3000, random.choice([0, 5, 2000])))) for _ in range(2))
+    assert find_in_run(ids, run).tolist() == np.flatnonzero(np.isin(run, ids)).tolist()

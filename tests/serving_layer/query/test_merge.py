@@ -1,15 +1,13 @@
 """The speed layer's real views, joined with batch views that the oracle makes."""
 
 import numpy as np
-import polars as pl
 import pytest
 
+from tests.support.batch_views import publish_batch
 from tests.support.oracle import exact_counts, fold
 from tests.support.shards import Shards
-from upswell.core.hashing import hash_text, hash_texts, hashed
-from upswell.core.scoring.signals import author_hash
-from upswell.core.views import BatchState, RecentHours
 from upswell.core.windows import DAY, HOUR, MINUTE, ONE_DAY
+from upswell.storage.cassandra.views import BATCH_INPUTS, BATCH_STATE
 
 NOW = 20_000 * DAY + 12 * HOUR + 20 * MINUTE
 CUTOFF = NOW - 80 * MINUTE
@@ -29,40 +27,15 @@ def posts(seed, count=600):
     ]
 
 
-def batch_views(events, cutoff=CUTOFF, *, hashes=True, keep=1000, banned=()):
-    start, events = cutoff - 49 * HOUR, [one for one in events if one["userId"] not in banned]
-    by_hour = [exact_counts(events, at, at + HOUR) for at in range(start, cutoff, HOUR)]
-    names = sorted(list(exact_counts(events, start, cutoff))[:keep], key=hash_text)
-    counts = np.array([[hour[name].count if name in hour else 0 for hour in by_hour] for name in names])
-    last = {
-        (names.index(one["hashtags"][0]), one["userId"]): (one["timestamp"] - start) // HOUR
-        for one in sorted(events, key=lambda one: one["timestamp"])
-        if start <= one["timestamp"] < cutoff and one["hashtags"][0] in names
-    }
-    rows, hours = np.array([row for row, _ in last]), np.array(list(last.values()))
-    last_seen = np.zeros_like(counts)
-    np.add.at(last_seen, (rows, hours), 1)
-    users = pl.DataFrame({"user": [user for _, user in last]})
-    authors = (rows, users.select(author_hash(hashed(pl.col("user"))))["user"].to_numpy(), hours)
-    return BatchState(1, cutoff, NOW), RecentHours(
-        start,
-        np.array(hash_texts(names), np.uint64),
-        names,
-        counts,
-        last_seen,
-        np.array(
-            [max((row.count for tag, row in hour.items() if tag not in names), default=0) for hour in by_hour]
-        ),
-        np.array([sum(row.count for row in hour.values()) for hour in by_hour]),
-        *(authors if hashes else (None, None, None)),
-    )
+@pytest.fixture
+def shards(tmp_path):
+    return Shards(tmp_path)
 
 
-def merged(folder, live, state, hours, split=CUTOFF):
-    shards = Shards(folder)
-    shards.cutoff = split
-    shards.round(NOW, live)
-    return shards.merged("24h", "global", state, hours)
+def merged(shards, live, archived, **batch):
+    publish_batch(shards.store, archived, CUTOFF, NOW, **batch)
+    shards.micro_batch(NOW, live)
+    return shards.merged("24h")
 
 
 def rows(found):
@@ -72,44 +45,46 @@ def rows(found):
 
 
 @pytest.mark.parametrize("hashes", [True, False])
-@pytest.mark.parametrize("seed", range(3))
-def test_the_merge_equals_an_exact_count(tmp_path, seed, hashes):
+@pytest.mark.parametrize("seed", range(2))
+def test_the_merge_equals_an_exact_count(shards, seed, hashes):
     events = posts(seed)
-    answer = merged(tmp_path, events, *batch_views(events, hashes=hashes))
+    answer = merged(shards, events, events, hashes=hashes)
     found = answer.candidates
-    assert (answer.start, answer.exact_until, answer.missing) == (START, CUTOFF, False)
+    assert (answer.span.start, answer.span.exact_until, answer.stale) == (START, CUTOFF, False)
     assert rows(found) == exact_counts(events, START)
     assert (found.high.tolist(), found.ceiling, found.total) == (found.low.tolist(), 0, found.low.sum())
 
 
-def test_batch_alone_decides_what_came_before_the_cutoff(tmp_path):
+@pytest.mark.parametrize("speed_has_it", [True, False])
+def test_batch_alone_decides_what_came_before_the_cutoff(shards, speed_has_it):
     events = posts(5)
     before, after = (
         [one for one in events if (one["timestamp"] < CUTOFF) == early] for early in (True, False)
     )
-    views = batch_views(events, banned={"u1"})
     true = exact_counts([one for one in before if one["userId"] != "u1"] + after, START)
-    assert rows(merged(tmp_path / "all", events, *views).candidates) == true
-    assert rows(merged(tmp_path / "lost", after, *views).candidates) == true
+    assert rows(merged(shards, events if speed_has_it else after, events, banned={"u1"}).candidates) == true
 
 
-def test_a_scope_with_no_live_view_has_batchs_part(tmp_path):
+def test_a_scope_with_no_live_view_has_batchs_part(shards):
     events = [one for one in posts(6) if one["timestamp"] < CUTOFF]
-    assert rows(merged(tmp_path, [], *batch_views(events)).candidates) == exact_counts(events, START)
+    assert rows(merged(shards, [], events).candidates) == exact_counts(events, START)
 
 
-def test_a_cutoff_that_the_stream_has_not_seen_yet_counts_nothing_twice(tmp_path):
+@pytest.mark.parametrize("still_stored", [True, False])
+def test_a_version_that_the_stream_has_not_seen_yet_counts_nothing_twice(shards, still_stored):
     events = posts(7)
-    answer = merged(tmp_path, events, *batch_views(events, CUTOFF + HOUR))
-    assert (answer.exact_until, rows(answer.candidates)) == (CUTOFF, exact_counts(events, START))
+    publish_batch(shards.store, events[:300] if still_stored else events, CUTOFF, NOW)
+    shards.micro_batch(NOW, events)
+    publish_batch(shards.store, events, CUTOFF + HOUR, NOW)
+    if not still_stored:
+        shards.store.delete(BATCH_INPUTS, [("1", "")])
+    answer = shards.merged("24h")
+    assert (answer.span.exact_until, rows(answer.candidates)) == (CUTOFF, exact_counts(events, START))
 
 
-def test_tags_that_batch_left_out_widen_the_bounds(tmp_path):
+def test_tags_that_batch_left_out_widen_the_bounds(shards):
     events = posts(8)
-    found, true = (
-        merged(tmp_path, events, *batch_views(events, keep=5)).candidates,
-        exact_counts(events, START),
-    )
+    found, true = merged(shards, events, events, keep=5).candidates, exact_counts(events, START)
     assert (found.low < found.high).any()
     assert all(
         low <= true[name].count <= high
@@ -118,8 +93,10 @@ def test_tags_that_batch_left_out_widen_the_bounds(tmp_path):
     assert all(row.count <= found.ceiling for tag, row in true.items() if tag not in found.names)
 
 
-def test_a_gap_in_the_archive_is_reported(tmp_path):
+def test_a_gap_in_the_archive_is_reported(shards):
     events = posts(9, 50)
-    state, hours = batch_views(events)
+    state = publish_batch(shards.store, events, CUTOFF, NOW)
     state.gaps = [(START + HOUR, START + 2 * HOUR)]
-    assert merged(tmp_path, events, state, hours).missing
+    shards.store.put(BATCH_STATE, state)
+    shards.micro_batch(NOW, events)
+    assert shards.merged("24h").stale

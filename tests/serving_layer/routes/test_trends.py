@@ -6,15 +6,16 @@ import pytest
 from mastodon import Mastodon
 
 from tests.support import wait_for
-from tests.support.api import ADMIN, GENERATION, now, tag_hashes
+from tests.support.api import ADMIN, candidates, now, tag_hashes
 from upswell.core.scoring.baselines import make_baseline
 from upswell.core.scoring.history import History, day_rows, hour_rows, observed_hours
 from upswell.core.scoring.signals import SHAPE
-from upswell.core.views import BatchState, RecentHours, SinceCutoff
+from upswell.core.views import BatchState, RecentHours
 from upswell.core.windows import DAY, HOUR, MINUTE, WINDOWS, floor, iso
 from upswell.storage.cassandra.baselines import BASELINE
+from upswell.storage.cassandra.live_v1 import SinceCutoff
 from upswell.storage.cassandra.reports import DAILY_REPORT, DailyReport
-from upswell.storage.cassandra.views import BATCH_STATE, LIVE_VIEW, RECENT_HOURS, view_key
+from upswell.storage.cassandra.views import BATCH_STATE, RECENT_HOURS, view_key
 
 TRENDING = "/api/v1/trending"
 
@@ -138,7 +139,7 @@ def test_the_day_joins_exact_hours_to_live_ones(api, api_store, publish):
     api_store.put(RECENT_HOURS, hours, view_key(1, "region:joined"))
     api_store.put(BATCH_STATE, BatchState(1, cutoff, moment))
     seven = np.array([7])
-    since = SinceCutoff(cutoff, seven, seven, seven, seven, seven * 1.0, 0, 7, None, None)
+    since = SinceCutoff(cutoff, seven, seven, seven, seven, seven * 1.0, 0, 7)
     publish({"region:joined": {"Both": 7}}, since, cutoff=cutoff, computed_at=moment)
 
     asked = {"region": "joined", "window": "24h"}
@@ -235,19 +236,16 @@ def test_a_page_has_the_usual_curve_until_its_tag_is_blocked(api, api_store, pub
         assert pages_of(api, tag, "usual") == pages_of(api, "unheard", "usual")
 
 
-def test_a_held_tag_is_counted_but_not_shown_as_a_trend(api, api_store, publish):
-    publish({"region:held": {"Bots": (5000, 40), "People": 20, "Others": 30}})
-    key = view_key(GENERATION, "region:held")
-    view = api_store.get(LIVE_VIEW, key)
-    for found in view.windows.values():
-        found.shape = found.shape.copy()
-        found.shape[0, SHAPE.index("new_accounts")] = 1
-    api_store.put(LIVE_VIEW, view, key)
-    publish({})
+def test_a_held_tag_is_counted_but_not_shown_as_a_trend(api, publish):
+    found = candidates({"Bots": (5000, 40), "People": 20, "Others": 30})
+    found.shape[0, SHAPE.index("new_accounts")] = 1
+    publish({"region:held": found})
     assert names(api, region="held") == ["Others", "People"]
     assert names(api, region="held", sort="count")[0] == "Bots"
     assert suggested(api, "bo", region="held") == []
-    assert pages_of(api, "bots", "held") == pages_of(api, "unheard", "held")
+    page = api.get("/api/v1/hashtags/bots?region=held").json()
+    assert (page["count"], page["countBounds"], page["listed"]) == (5000, [5000, 5000], False)
+    assert page["why"].startswith("Not trending") and "new" not in page["why"]
 
 
 def test_mastodons_client_reads_our_trends(api, api_store, publish):

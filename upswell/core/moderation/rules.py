@@ -10,7 +10,6 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from upswell.core.candidates import Candidates
 from upswell.core.events.parsing import Messages, parse_messages
 from upswell.core.events.tags import tag_key
 from upswell.core.events.uses import once_per_post
@@ -109,45 +108,4 @@ def _follow_aliases(uses: pl.DataFrame, rules: Rules) -> pl.DataFrame:
             uses["tag"].clone().scatter(moved, old.replace_strict(sources, targets)),
             uses["spelling"].clone().scatter(moved, old.replace_strict(sources, names)),
         )
-    )
-
-
-def merge_aliases(candidates: Candidates, rules: Rules) -> Candidates:
-    """Adds up the counts that a tag and its aliases got before the alias was made.
-
-    A post may have used both tags, so only the largest part is certain; `overlaps` holds the rest.
-    """
-    if not rules.aliases:
-        return candidates
-    listed = candidates.tags.tolist()
-    roots = [rules.counted_as(tag) for tag in listed]
-    if roots == listed and not candidates.ceiling:
-        return candidates
-    tags, group = np.unique(np.array(roots, np.uint64), return_inverse=True)
-
-    def added(values: np.ndarray) -> np.ndarray:
-        sums = np.zeros((len(tags), *values.shape[1:]), values.dtype)
-        np.add.at(sums, group, values)
-        return sums
-
-    spellings = rules.alias_names | dict(zip(listed, candidates.names, strict=True))
-    members = dict.fromkeys(rules.alias_names, 1)
-    for root in rules.aliases.values():
-        members[root] += 1
-    unlisted = np.array([members.get(tag, 1) for tag in tags.tolist()], np.int64) - np.bincount(group)
-    low, largest = added(candidates.low), np.zeros(len(tags), np.int64)
-    np.maximum.at(largest, group, candidates.low)
-    votes = np.maximum(candidates.authors, 1).astype(np.float32)[:, None]
-    return msgspec.structs.replace(
-        candidates,
-        tags=tags,
-        names=[spellings[tag] for tag in tags.tolist()],
-        low=low,
-        high=added(candidates.high) + unlisted * candidates.ceiling,
-        authors=added(candidates.authors),
-        previous=added(candidates.previous),
-        decayed=added(candidates.decayed),
-        shape=added(candidates.shape * votes) / added(votes),
-        ceiling=candidates.ceiling * max(members.values()),
-        overlaps={int(tags[row]): int(low[row] - largest[row]) for row in np.flatnonzero(low > largest)},
     )

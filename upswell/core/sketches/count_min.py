@@ -1,8 +1,8 @@
-"""A count-min sketch of the tags that a summary dropped. It is never under the true count.
+"""A count-min sketch, mainly of the tags that a summary dropped. It is never under the true count.
 
 Updates are conservative: a cell is raised to a tag's count, not increased by it. So the many tags that were
 used once hardly fill it, and the error is at most the usual e/width of all uses, with probability 1 − e^−3.
-Sketches of one width add cell by cell.
+That takes independent rows, so each has a hash function of its own. Sketches of one width add cell by cell.
 """
 
 import numpy as np
@@ -25,7 +25,10 @@ def add_sketches(sketches: list[np.ndarray], width: int) -> np.ndarray:
 @kernel
 def _cell(sketch: np.ndarray, scope: np.uint64, tag: np.uint64, level: int) -> np.uint64:
     width = np.uint64(len(sketch) // DEPTH)
-    mixed = (tag ^ scope) * (_MIX * np.uint64(2 * level + 1))
+    # The output function of SplitMix64, in which every bit of the input moves every bit of the result.
+    mixed = (tag ^ scope) + _MIX * np.uint64(level + 1)
+    mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return np.uint64(level) * width + ((mixed >> _HALF) * width >> _HALF)
 
 
@@ -43,3 +46,15 @@ def raise_to(sketch: np.ndarray, scope: np.uint64, tag: np.uint64, count: int) -
     for level in range(DEPTH):
         cell = _cell(sketch, scope, tag, level)
         sketch[cell] = max(np.int64(sketch[cell]), min(count, FULL))
+
+
+@kernel
+def raise_each(sketch: np.ndarray, keys: np.ndarray, counts: np.ndarray) -> None:
+    for row, key in enumerate(keys):
+        raise_to(sketch, np.uint64(0), key, counts[row])
+
+
+@kernel
+def bound_each(sketch: np.ndarray, keys: np.ndarray, bounds: np.ndarray) -> None:
+    for row, key in enumerate(keys):
+        bounds[row] = bound(sketch, np.uint64(0), key, FULL)

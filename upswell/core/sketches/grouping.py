@@ -22,6 +22,7 @@ class Part:
     rows: np.ndarray  # the row of each of its entries, or -1
     ceilings: np.ndarray  # by the grouping's scopes, like totals
     totals: np.ndarray
+    opened: bool  # whether all of its tags got rows
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,20 @@ class Grouping:
             _add_counts(part.summary.entries, part.rows, counts)
         return counts
 
+    def present(self, which: Iterable[int]) -> np.ndarray:
+        """Marks the rows that have an entry in any of these summaries."""
+        present = np.zeros(len(self.tags) + 1, np.bool_)
+        for index in which:
+            present[self.parts[index].rows] = True
+        return present[:-1]
+
+    def retracted(self, which: Iterable[int]) -> np.ndarray:
+        """Marks the rows whose entry in any of these summaries has lost as much as it gained, or more."""
+        marks = np.zeros(len(self.tags) + 1, np.bool_)
+        for part in map(self.parts.__getitem__, which):
+            marks[part.rows[part.summary.entries["low"] <= 0]] = True
+        return marks[:-1]
+
     def totals(self, which: Iterable[int]) -> np.ndarray:
         return sum((self.parts[index].totals for index in which), np.zeros(len(self.scopes), np.int64))
 
@@ -64,16 +79,20 @@ class Grouping:
         """Per scope, the most that a tag can have which is in none of the rows that are kept."""
         ceilings = np.zeros(len(self.scopes), np.int64)
         _most_left_out(self.offsets, sums, kept, ceilings)
-        return sum((self.parts[index].ceilings for index in which), ceilings)
+        parts, unlisted = [self.parts[index] for index in which], np.zeros(len(self.scopes), np.int64)
+        for part in parts:
+            if not part.opened:
+                _add_most_unlisted(
+                    self.scopes, part.summary.scopes, part.summary.entries, part.rows, unlisted
+                )
+        return sum((part.ceilings for part in parts), np.maximum(ceilings, unlisted))
 
     def unseen(self, which: Iterable[int]) -> np.ndarray:
         """Per row, the most uses that the summaries which have no entry for it can have dropped."""
         unseen = np.zeros(len(self.tags), np.int64)
-        for part in map(self.parts.__getitem__, which):
-            if len(part.summary.dropped):
-                present = np.zeros(len(self.tags) + 1, np.bool_)
-                present[part.rows] = True
-                sketch = part.summary.dropped
+        for index in which:
+            if len(sketch := (part := self.parts[index]).summary.dropped):
+                present = self.present([index])
                 _add_unseen(self.scopes, self.offsets, self.tags, present, part.ceilings, sketch, unseen)
         return unseen
 
@@ -86,7 +105,7 @@ class Grouping:
         addresses, ends, room = np.empty(offsets[-1], np.int64), offsets[:-1].copy(), 0
         for part in parts:
             entries, words = part.summary.entries, part.summary.records
-            if len(entries) and not len(words):
+            if part.summary.counts_only:
                 raise ValueError("This summary keeps counts only")
             _deal_addresses(entries, part.rows, words.ctypes.data, ends, addresses)
             room += len(words) * part.summary.sharing
@@ -96,6 +115,7 @@ class Grouping:
 
 def group(summaries: list[Summary], scopes: np.ndarray | None = None, opening: int | None = None) -> Grouping:
     """Keeps to `scopes` (ascending), if given. Only the first `opening` summaries' tags get rows."""
+    opening = len(summaries) if opening is None else opening
     runs = np.concatenate([np.empty(0, SCOPE), *(summary.scopes for summary in summaries)])
     owners = np.repeat(np.arange(len(summaries)), [len(summary.scopes) for summary in summaries])
     firsts = offsets_of(np.array([len(summary.entries) for summary in summaries], np.int64))
@@ -107,7 +127,9 @@ def group(summaries: list[Summary], scopes: np.ndarray | None = None, opening: i
 
     ceilings, totals = np.zeros((2, len(summaries), len(scopes)), np.int64)
     ceilings[owners, places], totals[owners, places] = runs["ceiling"], runs["total"]
-    sizes = np.bincount(places, runs["stop"] - runs["start"], len(scopes)).astype(np.int64)
+    sizes = np.bincount(places, (runs["stop"] - runs["start"]) * (owners < opening), len(scopes)).astype(
+        np.int64
+    )
 
     given = np.concatenate([np.empty(0, ENTRY["tag"]), *(summary.entries["tag"] for summary in summaries)])
     rows, tags = np.full(len(given), -1, np.int32), np.empty(sizes.sum(), np.uint64)
@@ -116,15 +138,17 @@ def group(summaries: list[Summary], scopes: np.ndarray | None = None, opening: i
         given,
         np.searchsorted(places, np.arange(len(scopes) + 1)),
         np.stack([runs["start"], runs["stop"]], axis=1) + firsts[owners, None],
-        firsts[len(summaries) if opening is None else opening],
+        firsts[opening],
         sizes,
-        np.empty(4 * sizes.max(initial=1), np.int32),
+        np.empty(8 * sizes.max(initial=1), np.int32),
         rows,
         tags,
         offsets,
     )
     parts = [
-        Part(summary, rows[firsts[index] : firsts[index + 1]], ceilings[index], totals[index])
+        Part(
+            summary, rows[firsts[index] : firsts[index + 1]], ceilings[index], totals[index], index < opening
+        )
         for index, summary in enumerate(summaries)
     ]
     return Grouping(scopes, offsets, tags[: offsets[-1]], parts)
@@ -146,7 +170,7 @@ def _assign_rows(
     count = 0
     for scope in range(len(sizes)):
         slots = 2
-        while slots < 2 * sizes[scope]:
+        while slots < (2 if open_until == len(given) else 4) * sizes[scope]:  # a miss needs an emptier table
             slots *= 2
         table[:slots] = -1
         for run in range(scope_runs[scope], scope_runs[scope + 1]):
@@ -187,6 +211,21 @@ def _most_left_out(offsets: np.ndarray, sums: np.ndarray, kept: np.ndarray, most
     for scope in range(len(most)):
         for row in range(offsets[scope], offsets[scope + 1]):
             most[scope] = max(most[scope], 0 if kept[row] else sums[row]["excess"])
+
+
+@kernel
+def _add_most_unlisted(
+    ids: np.ndarray, scopes: np.ndarray, entries: np.ndarray, rows: np.ndarray, most: np.ndarray
+) -> None:
+    place = 0
+    for scope in scopes:
+        while place < len(ids) and ids[place] < scope["id"]:
+            place += 1
+        if place < len(ids) and ids[place] == scope["id"]:
+            highest = scope["ceiling"]
+            for index in range(scope["start"], scope["stop"]):
+                highest = max(highest, entries[index]["high"] if rows[index] < 0 else 0)
+            most[place] += highest - scope["ceiling"]
 
 
 @kernel

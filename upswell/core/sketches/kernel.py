@@ -69,3 +69,10 @@ def _copy_runs(source: np.ndarray, starts: np.ndarray, offsets: np.ndarray, join
 def copy(source: np.ndarray, target: np.ndarray, count: int) -> None:
     for i in range(count):
         target[i] = source[i]
+
+
+def read_only(values: np.ndarray) -> np.ndarray:
+    """Numba would compile a kernel once more for each mix of writable and read-only arrays."""
+    view = values.view()
+    view.flags.writeable = False
+    return view

@@ -1,6 +1,7 @@
 """A tag's record: its authors (see `authors`) and its most used spellings, as 32-bit words.
 
-Each spelling is its uses, its length in bytes, then its UTF-8 padded with zeros. The most used comes first.
+Each spelling is its signed uses, its length in bytes, then its UTF-8 padded with zeros. The most used comes
+first. Records add up, so merging a post's record with its retraction's leaves neither.
 """
 
 from collections.abc import Callable
@@ -12,10 +13,10 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from upswell.core.scoring.signals import SAMPLE
+from upswell.core.scoring.signals import SEEN_SHIFT
 from upswell.core.sketches import authors
-from upswell.core.sketches.authors import HEAD, Scratch, look_ahead, sketch_words
-from upswell.core.sketches.kernel import bytes_at, copy, gather_runs, inlined, kernel, offsets_of, words_at
+from upswell.core.sketches.authors import HEADER, NO_TRAITS, Scratch, look_ahead, sketch_words
+from upswell.core.sketches.kernel import bytes_at, copy, gather_runs, inlined, kernel, words_at
 
 SPELLINGS = 6
 _STRETCH_WORDS = 16 << 20
@@ -24,11 +25,12 @@ _COMPARED = 24  # spellings that one union counts at a time
 
 class Detail(IntEnum):
     NAME = 0
-    SAMPLE = 1  # enough for a view, but not to merge again
-    FULL = 2
+    COUNT = 1  # and the number of authors
+    SAMPLE = 2  # and their sample: enough for a view, but not to merge again
+    FULL = 3
 
 
-_NAME, _FULL = int(Detail.NAME), int(Detail.FULL)
+_NAME, _COUNT, _FULL = int(Detail.NAME), int(Detail.COUNT), int(Detail.FULL)
 
 
 @dataclass(frozen=True)
@@ -36,20 +38,29 @@ class Records:
     words: np.ndarray
     starts: np.ndarray
     authors: np.ndarray
+    retracted: np.ndarray  # authors with retractions only, whose posts are in another summary
 
-    def sample(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Offsets, hashes and traits of each record's sample. Not for `Detail.FULL`."""
+    def take(self, rows: np.ndarray) -> "Records":
+        return Records(self.words, self.starts[rows], self.authors[rows], self.retracted[rows])
+
+    def sample(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Offsets, traits, hashes and posts of each record's sample. Not for `Detail.FULL`."""
         sizes = self.words[self.starts]
-        offsets, hashes = gather_runs(self.words, self.starts + HEAD, sizes)
-        return offsets, hashes, gather_runs(self.words, self.starts + HEAD + sizes, sizes)[1]
+        (offsets, hashes), (_, posts), (_, traits) = (
+            gather_runs(self.words, self.starts + HEADER + column * sizes, sizes) for column in range(3)
+        )
+        # Those who moved up into the sample, as others left, get traits that say nothing against them.
+        traits[traits == NO_TRAITS] = NO_TRAITS >> SEEN_SHIFT << SEEN_SHIFT
+        return offsets, traits, hashes, posts.view(np.int32)
+
+    def text(self) -> tuple[np.ndarray, np.ndarray]:
+        """Offsets and bytes of each record's most used spelling. Not for `Detail.FULL`."""
+        first = self.starts + HEADER + 3 * self.words[self.starts]
+        return gather_runs(self.words.view(np.uint8), 4 * (first + 2), self.words[first + 1])
 
     def names(self) -> pl.Series:
-        """Each record's most used spelling. Not for `Detail.FULL`."""
-        first = self.starts + HEAD + 2 * self.words[self.starts]
-        offsets, text = gather_runs(self.words.view(np.uint8), 4 * (first + 2), self.words[first + 1])
-        return pl.Series(
-            pa.LargeStringArray.from_buffers(len(first), pa.py_buffer(offsets), pa.py_buffer(text))
-        )
+        buffers = map(pa.py_buffer, self.text())
+        return pl.Series(pa.LargeStringArray.from_buffers(len(self.starts), *buffers))
 
 
 def unite_records(
@@ -57,52 +68,51 @@ def unite_records(
 ) -> Records:
     """One record for each run of `addresses`. `room` is the words of all the records that those point to."""
     rows = len(offsets) - 1
-    # A union outgrows its parts only where registers replace hashes, or as an empty record.
-    words = np.empty(room + room // 8 + (rows + 1) * (HEAD + 2), np.uint32)
-    starts, counts = np.empty(rows, np.int64), np.empty(rows, np.int64)
+    # A union outgrows its parts only as an empty record, or by traits for authors who moved into its sample.
+    words = np.empty(room + room // 2 + (rows + 1) * (HEADER + 2), np.uint32)
+    starts, present, retracted = np.empty((3, rows), np.int64)
     spellings = np.empty((2, _COMPARED), np.int64)
     scratch, end = authors.new_scratch(), 0
     # Rows and records are both in order of scope, so each stretch of rows reads only a stretch of the input.
     for first, last in pairwise(np.linspace(0, rows, 2 + min(room // _STRETCH_WORDS, rows), dtype=np.int64)):
-        own = offsets[first : last + 1], starts[first:last], counts[first:last]
+        own = offsets[first : last + 1], starts[first:last], present[first:last], retracted[first:last]
         end = _unite_all(*own, addresses, int(detail), words, end, scratch, spellings)
         for release in releases:
             release()
-    return Records(words[:end], starts, counts)
+    return Records(words[:end], starts, present, retracted)
 
 
-def single_records(batches: list[tuple[np.ndarray, ...]]) -> tuple[np.ndarray, np.ndarray]:
-    """A record for each single use of a tag. Returns the words, and where each record starts.
-
-    A batch is its posts' author hashes and traits, each use's post, and the uses' text as offsets and bytes.
-    """
-    uses = offsets_of(np.array([len(posts) for _, _, posts, _, _ in batches], np.int64))
-    words = np.empty((HEAD + 5) * uses[-1] + sum(len(text) for *_, text in batches) // 4 + 1, np.uint32)
-    starts, end = np.empty(uses[-1], np.int64), 0
-    for first, batch in zip(uses, batches, strict=False):
-        end = _write_singles(*batch, end, starts[first:], words, words.view(np.uint8))
+def single_records(
+    hashes: np.ndarray, traits: np.ndarray, counts: np.ndarray, text_offsets: np.ndarray, text: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A record for each single use of a tag. Returns the words, and where each record starts."""
+    words = np.empty((HEADER + 6) * len(hashes) + len(text) // 4 + 1, np.uint32)
+    starts = np.empty(len(hashes), np.int64)
+    end = _write_singles(hashes, traits, counts, text_offsets, text, starts, words, words.view(np.uint8))
     return words[:end], starts
 
 
 @kernel
 def _write_singles(
-    author_hashes: np.ndarray,
+    hashes: np.ndarray,
     traits: np.ndarray,
-    posts: np.ndarray,
+    counts: np.ndarray,
     text_offsets: np.ndarray,
     text: np.ndarray,
-    end: int,
     starts: np.ndarray,
     words: np.ndarray,
     as_bytes: np.ndarray,
 ) -> int:
-    for use, post in enumerate(posts):
+    end = 0
+    for use, count in enumerate(counts):
         record, length = words[end:], text_offsets[use + 1] - text_offsets[use]
-        size = HEAD + 4 + (length + 3) // 4
+        size = HEADER + 5 + (length + 3) // 4
         record[size - 1] = 0
-        record[0] = record[1] = record[HEAD + 2] = 1
-        record[HEAD], record[HEAD + 1], record[HEAD + 3] = author_hashes[post], traits[post], length
-        copy(text[text_offsets[use] :], as_bytes[4 * (end + HEAD + 4) :], length)
+        record[0] = record[1] = 1
+        record[HEADER], record[HEADER + 2] = hashes[use], traits[use] if count > 0 else NO_TRAITS
+        record[HEADER + 1] = record[HEADER + 3] = np.int32(count)
+        record[HEADER + 4] = length
+        copy(text[text_offsets[use] :], as_bytes[4 * (end + HEADER + 5) :], length)
         starts[use] = end
         end += size
     return end
@@ -112,7 +122,8 @@ def _write_singles(
 def _unite_all(
     offsets: np.ndarray,
     starts: np.ndarray,
-    counts: np.ndarray,
+    present: np.ndarray,
+    retracted: np.ndarray,
     addresses: np.ndarray,
     detail: int,
     words: np.ndarray,
@@ -123,16 +134,21 @@ def _unite_all(
     for row in range(len(starts)):
         first, last, record = offsets[row], offsets[row + 1], words[end:]
         starts[row] = end
-        if last == first + 1 and detail == _FULL:
+        if last == first + 1 and detail == _FULL and words_at(addresses[first])[0] <= authors.EXACT:
             look_ahead(addresses, first)
             end += _copy_record(addresses[first], record)
-            counts[row] = record[0]
+            united = int(np.int64(record[0]))
+            present[row], retracted[row] = authors.count(record[HEADER + united :], united, 0)
             continue
-        counts[row] = 0 if detail == _NAME else authors.unite(addresses, first, last, scratch)
-        written = counts[row] if detail == _FULL else min(counts[row], SAMPLE)
-        authors.write(scratch, written, record[HEAD:])
-        size = HEAD + sketch_words(written)
         found = _count_spellings(addresses, first, last, spellings[0], spellings[1])
+        united = 0 if detail == _NAME else authors.unite(addresses, first, last, scratch)
+        uses = spellings[1, :found].sum()
+        present[row], retracted[row] = authors.count(scratch.united_posts, united, uses)
+        written = (
+            united if detail == _FULL else 0 if detail == _COUNT else authors.keep_sample(scratch, united)
+        )
+        authors.write(scratch, written, record[HEADER:])
+        size = HEADER + sketch_words(written)
         record[0], record[1] = written, min(found, SPELLINGS if detail == _FULL else 1)
         record[size] = record[size + 1] = 0
         for _ in range(record[1]):
@@ -144,7 +160,7 @@ def _unite_all(
 @inlined
 def _copy_record(address: int, target: np.ndarray) -> int:
     record = words_at(address)
-    size = HEAD + sketch_words(np.int64(record[0]))
+    size = HEADER + sketch_words(np.int64(record[0]))
     for _ in range(record[1]):
         size += _spelling_words(words_at(address + 4 * size))
     copy(record, target, size)
@@ -160,7 +176,7 @@ def _count_spellings(
         look_ahead(addresses, part)
         address = addresses[part]
         record = words_at(address)
-        at = HEAD + sketch_words(np.int64(record[0]))
+        at = HEADER + sketch_words(np.int64(record[0]))
         for _ in range(record[1]):
             spelling = words_at(address + 4 * at)
             size = _spelling_words(spelling)
@@ -173,7 +189,7 @@ def _count_spellings(
                 else:
                     slot = _best(places, uses, found, -1)
                 places[slot], uses[slot] = address + 4 * at, 0
-            uses[slot] += spelling[0]
+            uses[slot] += np.int32(spelling[0])
             at += size
     return found
 
@@ -196,7 +212,7 @@ def _write_best(places: np.ndarray, uses: np.ndarray, found: int, target: np.nda
     slot = _best(places, uses, found, 1)
     spelling = words_at(places[slot])
     copy(spelling, target, _spelling_words(spelling))
-    target[0], uses[slot] = min(uses[slot], 0xFFFFFFFF), -1
+    target[0], uses[slot] = min(uses[slot], 2**31 - 1), -(2**62)
     return _spelling_words(spelling)
 
 

@@ -1,37 +1,30 @@
-"""Finds repeated posts exactly, from sorted runs of the hashes of their ids."""
+"""A merge join of sorted ids with a sorted run of them, as an LSM tree's look-up makes."""
 
 import numpy as np
-import polars as pl
 
-from upswell.core.sketches.kernel import kernel
+from upswell.core.sketches.kernel import kernel, read_only
 
 
-def first_sightings(
-    ids: np.ndarray, precedence: np.ndarray, earlier: list[np.ndarray]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Marks the one row of each new id that has the least precedence. Also returns the ids as a run."""
-    run = np.sort(ids)
-    known = np.zeros(len(run), np.bool_)
-    for other in earlier:
-        _mark_known(run, other, known)
-    first = np.ones(len(ids), np.bool_)
-    old = run[known]
-    suspects = np.concatenate([old, run[1:][run[1:] == run[:-1]]])
-    if len(suspects):
-        rows = np.flatnonzero(pl.Series(ids).is_in(pl.Series(suspects).implode()).to_numpy())
-        rows = rows[np.lexsort((precedence[rows], ids[rows]))]
-        first[rows[1:][ids[rows[1:]] == ids[rows[:-1]]]] = False
-        first[rows[np.isin(ids[rows], old)]] = False
-    return first, run
+def find_in_run(ids: np.ndarray, run: np.ndarray) -> np.ndarray:
+    """The places in `run` that hold one of `ids`. Both ascend, and may hold a value more than once."""
+    places = np.empty(len(run), np.int64)
+    return places[: _find(read_only(ids), read_only(run), places)].copy()
 
 
 @kernel
-def _mark_known(run: np.ndarray, other: np.ndarray, known: np.ndarray) -> None:
-    at, last = 0, len(other) - 1
-    for index, value in enumerate(run):
-        # Strides skip most of a long run.
-        while at + 64 <= last and other[at + 64] <= value:
-            at += 64
-        while at < last and other[at] < value:
+def _find(ids: np.ndarray, run: np.ndarray, places: np.ndarray) -> int:
+    at = found = 0
+    for value in ids:
+        # Counting the lesser of eight takes no branch that could be mispredicted.
+        while at + 8 <= len(run):
+            lesser = 0
+            for step in range(8):
+                lesser += run[at + step] < value
+            at += lesser
+            if lesser < 8:
+                break
+        while at < len(run) and run[at] <= value:
+            places[found] = at
+            found += run[at] == value
             at += 1
-        known[index] |= at <= last and other[at] == value
+    return found

@@ -7,7 +7,7 @@ import numpy as np
 
 SCOPE = np.dtype([("id", "<u8"), ("total", "<i8"), ("ceiling", "<i8"), ("start", "<i8"), ("stop", "<i8")])
 ENTRY = np.dtype(
-    [("tag", "<u8"), ("low", "<i8"), ("high", "<i8"), ("decayed", "<f4"), ("authors", "<u4"), ("at", "<i8")]
+    [("tag", "<u8"), ("low", "<i8"), ("high", "<i8"), ("decayed", "<f4"), ("authors", "<i4"), ("at", "<i8")]
 )
 _ARRAYS = (SCOPE, ENTRY, np.dtype("<u4"), np.dtype("<u4"))
 _HEADER = 8 * (1 + len(_ARRAYS))
@@ -22,7 +22,8 @@ class Summary:
     """The tags of one stretch of time, for any number of scopes. It never changes once made.
 
     An entry's true count lies in [low, high]. A tag with no entry has at most its scope's ceiling, and at
-    most what `dropped` says. An entry takes 40 bytes, and its record 30 bytes to 9 kB.
+    most what `dropped` says, and at least 0. A count is negative where it retracts posts that are in another
+    summary. An entry takes 40 bytes, and its record 32 bytes to 17 kB.
     """
 
     landmark: int  # the time at which `decayed` holds; no post is later, so nothing overflows
@@ -36,6 +37,10 @@ class Summary:
     @property
     def nbytes(self) -> int:
         return _HEADER + sum(array.nbytes for array in self._arrays())
+
+    @property
+    def counts_only(self) -> bool:
+        return len(self.entries) > 0 and len(self.records) == 0
 
     def between(self, first: np.uint64, last: np.uint64) -> "Summary":
         """The scopes with these ids and those between them, without a copy of their entries."""
@@ -65,11 +70,24 @@ class Summary:
 
 
 def scope_table(ids: np.ndarray, totals: np.ndarray, ceilings: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Leaves out the scopes that have no uses."""
+    """Leaves out the scopes that have nothing to say."""
     scopes = np.empty(len(ids), SCOPE)
     scopes["id"], scopes["total"], scopes["ceiling"] = ids, totals, ceilings
     scopes["start"], scopes["stop"] = offsets[:-1], offsets[1:]
-    return scopes[totals > 0]
+    return scopes[(totals != 0) | (ceilings > 0) | (offsets[1:] > offsets[:-1])]
 
 
 NO_WORDS = np.empty(0, np.uint32)
+
+
+def keys_only(scopes: np.ndarray, tags: np.ndarray, count: int = 0) -> Summary:
+    """Entries with no records, to look these tags up or to guide a merge.
+
+    Takes each one's scope, in ascending order.
+    """
+    ids, starts = np.unique(scopes, return_index=True)
+    entries, zeros = np.zeros(len(tags), ENTRY), np.zeros(len(ids), np.int64)
+    entries["tag"], entries["low"] = tags, count
+    return Summary(
+        0, scope_table(ids, zeros, zeros, np.append(starts, len(tags))), entries, NO_WORDS, NO_WORDS
+    )

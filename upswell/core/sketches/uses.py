@@ -1,4 +1,4 @@
-"""Single uses of tags, as summaries that `merge` can take."""
+"""Single signed uses of tags, fanned out to their scopes as summaries that `merge` can take."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,21 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 
 from upswell.core.sketches.kernel import kernel, offsets_of
+from upswell.core.sketches.records import single_records
 from upswell.core.sketches.summary import ENTRY, NO_WORDS, Summary, scope_table
 from upswell.core.windows import decay
 
 
 @dataclass(frozen=True)
 class Uses:
-    # One row per post.
-    counted: np.ndarray
+    """One row for each use of a tag."""
+
+    tags: np.ndarray
+    counts: np.ndarray  # negative for a retraction
     times: np.ndarray
     places: np.ndarray  # rows of a `Places`
-    offsets: np.ndarray  # its uses
-    # One row per use of a tag.
-    tags: np.ndarray
-    starts: np.ndarray  # of its record in `words`
-    words: np.ndarray
+    authors: np.ndarray  # uint32
+    traits: np.ndarray
+    text_offsets: np.ndarray  # of the spellings in `text`
+    text: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -33,30 +35,46 @@ class Places:
 
 
 def by_bucket(uses: Uses, places: Places, buckets: np.ndarray, now: int) -> Iterator[tuple[int, Summary]]:
-    """`buckets` has a small number for each post, or -1 to leave it out. A tag is in a summary many times."""
+    """`buckets` has a small number for each use, or -1 to leave it out. A tag is in a summary many times."""
     order = np.argsort(buckets, kind="stable")
     edges = np.searchsorted(buckets[order], np.arange(int(buckets.max(initial=-1)) + 2, dtype=buckets.dtype))
     weights = np.asarray(decay((now - uses.times).astype(np.float32)))
-    sizes, members = np.diff(uses.offsets), np.diff(places.offsets)
+    words, starts = single_records(uses.authors, uses.traits, uses.counts, uses.text_offsets, uses.text)
     for bucket in np.flatnonzero(np.diff(edges)).tolist():
-        posts = order[edges[bucket] : edges[bucket + 1]]
-        per_place = np.bincount(uses.places[posts], sizes[posts], len(members))
-        totals = np.bincount(places.members, np.repeat(per_place, members), len(places.scopes))
-        offsets = offsets_of(totals.astype(np.int64))
+        rows = order[edges[bucket] : edges[bucket + 1]]
+        sizes, totals = np.zeros((2, len(places.scopes)), np.int64)
+        _measure(rows, uses.places, uses.counts, places.offsets, places.members, sizes, totals)
+        offsets = offsets_of(sizes)
         if offsets[-1]:
             entries = np.empty(offsets[-1], ENTRY)
-            columns = (uses.places, weights, uses.offsets, uses.tags, uses.starts)
-            _deal(posts, *columns, places.offsets, places.members, offsets.copy(), entries)
+            columns = (uses.places, uses.counts, weights, uses.tags, starts)
+            _deal(rows, *columns, places.offsets, places.members, offsets.copy(), entries)
             scopes = scope_table(places.scopes, totals, np.zeros(len(totals)), offsets)
-            yield bucket, Summary(now, scopes, entries, uses.words, NO_WORDS, int(members.max()))
+            yield bucket, Summary(now, scopes, entries, words, NO_WORDS, int(np.diff(places.offsets).max()))
+
+
+@kernel
+def _measure(
+    rows: np.ndarray,
+    places: np.ndarray,
+    counts: np.ndarray,
+    member_offsets: np.ndarray,
+    members: np.ndarray,
+    sizes: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    for use in rows:
+        for member in range(member_offsets[places[use]], member_offsets[places[use] + 1]):
+            sizes[members[member]] += 1
+            totals[members[member]] += counts[use]
 
 
 @kernel
 def _deal(
-    posts: np.ndarray,
+    rows: np.ndarray,
     places: np.ndarray,
+    counts: np.ndarray,
     weights: np.ndarray,
-    use_offsets: np.ndarray,
     tags: np.ndarray,
     starts: np.ndarray,
     member_offsets: np.ndarray,
@@ -64,12 +82,9 @@ def _deal(
     ends: np.ndarray,
     entries: np.ndarray,
 ) -> None:
-    for post in posts:
-        for scope in members[member_offsets[places[post]] : member_offsets[places[post] + 1]]:
-            end = ends[scope]
-            for use in range(use_offsets[post], use_offsets[post + 1]):
-                entry = entries[end]
-                entry["tag"], entry["decayed"], entry["at"] = tags[use], weights[post], starts[use]
-                entry["low"] = entry["high"] = entry["authors"] = 1
-                end += 1
-            ends[scope] = end
+    for use in rows:
+        for member in range(member_offsets[places[use]], member_offsets[places[use] + 1]):
+            entry = entries[ends[members[member]]]
+            entry["tag"], entry["decayed"], entry["at"] = tags[use], counts[use] * weights[use], starts[use]
+            entry["low"] = entry["high"] = entry["authors"] = counts[use]
+            ends[members[member]] += 1

@@ -11,18 +11,15 @@ from upswell.core.views import BatchState, Heartbeat
 from upswell.local.batch.schedule import Backlog
 from upswell.settings import Settings
 from upswell.storage.cassandra.store import Store
-from upswell.storage.cassandra.views import BATCH_STATE, HEARTBEAT
+from upswell.storage.cassandra.views import BATCH_STATE, HEARTBEAT, UNPUBLISHED
 from upswell.storage.decisions import load_rules
 
 
 def last_micro_batch_at(settings: Settings) -> int:
-    """From the stream's own state, which also moves during a rebuild, when nothing is published."""
-    from speed_layer.state.checkpoint import Checkpoint
-
-    with suppress(UpswellError, OSError):
-        checkpoint = Checkpoint(settings)
-        if (generation := checkpoint.current()) and (state := checkpoint.progress(generation)):
-            return state.heartbeat.computed_at if state.heartbeat else 0
+    """Of a stream that publishes nothing while it catches up, as in a rebuild."""
+    with suppress(UpswellError), Store(settings, timeout=5) as store:
+        if heartbeat := store.get(UNPUBLISHED):
+            return heartbeat.computed_at
     return 0
 
 
@@ -47,7 +44,7 @@ class ProgressReader:
             self.close()
             return None
         aliases = msgspec.msgpack.encode(sorted(rules.aliases.items())) if rules.aliases else b""
-        checksum = zlib.crc32(rules.banned, zlib.crc32(aliases))
+        checksum = zlib.crc32(rules.banned, zlib.crc32(aliases, rules.erased.epoch % 2**32))
         return Progress(heartbeat, batch, Backlog(heartbeat.unsettled_at if heartbeat else 0, checksum))
 
     def close(self) -> None:
