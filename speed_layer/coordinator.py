@@ -86,6 +86,7 @@ class Coordinator:
         progress.heartbeat.seconds = round(time.monotonic() - began, 3)
         progress.erasure_epoch = rules.erased.epoch
         progress.heartbeat.erasure_epoch = rules.erased.epoch if self._publisher.cleaned else 0
+        confirmed_at = time.time_ns() // 1_000
         self._confirm_lease()
         if micro_batch.snapshot:
             self._checkpoint.commit(self.generation, progress)
@@ -93,7 +94,12 @@ class Coordinator:
         self.progress, self._rules = progress, rules
         if reports:
             self._restored, self._sweep = False, micro_batch.snapshot
-        self._publisher.publish(progress.heartbeat, reports)
+        # If this process is paused from here on, what it then writes loses to its successor's views.
+        self._store.write_as_of(confirmed_at)
+        try:
+            self._publisher.publish(progress.heartbeat, reports)
+        finally:
+            self._store.write_as_of(None)
         return progress.heartbeat
 
     def skip_to(self, offsets: dict[int, int]) -> None:

@@ -17,7 +17,7 @@ from pyarrow import fs
 from xxhash import xxh3_64_digest
 
 from speed_layer.state.segments import Segment, SegmentStore, StateLost
-from upswell.core.errors import UpswellError
+from upswell.core.errors import Superseded, UpswellError
 from upswell.core.views import BatchInputs, Heartbeat
 from upswell.settings import Settings
 from upswell.storage.files import create_file, filesystem, read_file, replace_file
@@ -28,10 +28,6 @@ STATE_FORMAT = 2
 FROZEN = ("kafka_topic", "shards", "sketch_width")
 GENERATION = re.compile(rb"\d{8}T\d{6}-[0-9a-f]{6}")
 CHECKSUM_BYTES = 8
-
-
-class Superseded(UpswellError):
-    """Another driver has taken over."""
 
 
 class Outdated(StateLost):

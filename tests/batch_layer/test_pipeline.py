@@ -24,16 +24,16 @@ from batch_layer.runtime.engine import Engine
 from batch_layer.tables import MESSAGES, OF_BATCH, USES
 from tests.batch_layer.harness import HereEngine, Installation, delete, edit, now, post, random_posts
 from tests.support import oracle
+from tests.support.shards import Shards
 from upswell.core.errors import Unavailable
 from upswell.core.events.tags import tag_hash
 from upswell.core.hashing import hash_text
 from upswell.core.scoring import history
 from upswell.core.scoring.baselines import REFRESH, make_baseline
-from upswell.core.views import Heartbeat, LiveSeries
 from upswell.core.windows import DAY, HOUR, MINUTE, floor
 from upswell.storage.cassandra.baselines import BASELINE, load_known_authors
 from upswell.storage.cassandra.reports import daily_report
-from upswell.storage.cassandra.views import HEARTBEAT, LIVE_SERIES, RECENT_HOURS, view_key
+from upswell.storage.cassandra.views import RECENT_HOURS, view_key
 from upswell.storage.decisions import load_rules
 from upswell.storage.delta.catalog import DeltaCatalog
 from upswell.storage.locks import run_lock
@@ -317,16 +317,8 @@ def test_the_live_error_is_recorded(site, no_years, monkeypatch):
     monkeypatch.setattr("batch_layer.publish.views.LIVE_WAIT_SECONDS", 0)
     at = now() - 2 * HOUR
     site.send([post(f"n{n}", at, "news", userId=f"u{n}") for n in range(9)])
-    beat = Heartbeat("g", 1, now(), now(), None, [], 0, 0, 0, 0, 0, 0.0, 1, [], 0)
-    hours = pl.Series(
-        [
-            10 if hour == floor(at, HOUR) else 0
-            for hour in range(floor(beat.computed_at, HOUR) - DAY, beat.computed_at + 1, HOUR)
-        ]
-    ).to_numpy()[None]
-    tags = pl.Series([tag_hash("news")], dtype=pl.UInt64).to_numpy()
-    site.store.put(HEARTBEAT, beat)
-    site.store.put(LIVE_SERIES, LiveSeries(beat.computed_at, tags, hours, hours), view_key("g", "global"))
+    stream = Shards(site.settings.home / "elsewhere", site.store)
+    stream.micro_batch(now(), [post(f"n{n}", at, "news") for n in range(10)])
     site.batch()
     assert site.state.live_error == pytest.approx(1 / 9) == site.table("runs")["live_error"][0]
 

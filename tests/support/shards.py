@@ -50,6 +50,9 @@ class MemoryStore:
         for key, part, value in values:
             self.put(table, value, key, part)
 
+    def write_as_of(self, microseconds):
+        pass
+
     def delete(self, table, addresses):
         for key, part in addresses:
             self.rows.pop((table.name, key, part), None)

@@ -5,10 +5,10 @@ import pytest
 
 from speed_layer.coordinator import Coordinator
 from speed_layer.driver import check_state
-from speed_layer.state.checkpoint import STATE_FORMAT, Checkpoint, Outdated, Superseded
+from speed_layer.state.checkpoint import STATE_FORMAT, Checkpoint, Outdated
 from speed_layer.state.segments import LocalStateLost, StateLost
 from tests.support.posts import NOON, post
-from upswell.core.errors import Unavailable, UpswellError
+from upswell.core.errors import Superseded, Unavailable, UpswellError
 from upswell.core.windows import MINUTE, SECOND
 from upswell.settings import Settings
 

@@ -6,7 +6,7 @@ include all that the pages can have left out.
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -91,7 +91,7 @@ class LiveScope:
 
     @classmethod
     def read(cls, store: Store, heartbeat: Heartbeat, scope: str) -> "LiveScope":
-        return cls(heartbeat, scope, load_view(store, heartbeat, scope), partial(load_tail, store))
+        return cls(heartbeat, scope, load_view(store, heartbeat, scope), cache(partial(load_tail, store)))
 
     @property
     def exists(self) -> bool:
