@@ -13,9 +13,9 @@ Cassandra is away: see `upswell status`. Otherwise mend what the log names, and 
 from datetime import timedelta
 
 from airflow.sdk import DAG
-from upswell_launch import BASELINES, DEFAULTS, HOURLY_COUNTS, every, launch
+from upswell_launch import BASELINES, DEFAULTS, HOURLY_COUNTS, every, pipeline
 
 with DAG(
     "upswell_baselines", doc_md=__doc__, schedule=every("0 0 * * *", "UTC", after=HOURLY_COUNTS), **DEFAULTS
 ):
-    launch("baselines", timedelta(hours=3), outlets=[BASELINES])
+    pipeline("baselines", timedelta(hours=3), BASELINES)

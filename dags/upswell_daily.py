@@ -10,7 +10,7 @@ midnight, when it counts the day that has ended once more. **Feeds** `upswell_ye
 | The log says | Do |
 |---|---|
 | Exit code 3 | Kafka or Cassandra is away. See `upswell status`; the retries cover a restart. |
-| A check failed | A day's parts don't add up to it, and nothing was published. The message names the day. |
+| `check` is red | A day's parts don't add up to it, and nothing was published. The message names the day. |
 
 **Backfill** with `airflow backfill create --dag-id upswell_daily --from-date DAY --to-date DAY`. That is a
 run per day; for weeks or more, `upswell batch daily --from DAY --to DAY` does them in one.
@@ -19,7 +19,7 @@ run per day; for weeks or more, `upswell batch daily --from DAY --to DAY` does t
 from datetime import timedelta
 
 from airflow.sdk import DAG
-from upswell_launch import DAILY_COUNTS, DEFAULTS, HOURLY_COUNTS, ZONE, every, launch
+from upswell_launch import DAILY_COUNTS, DEFAULTS, HOURLY_COUNTS, ZONE, every, pipeline
 
 with DAG("upswell_daily", doc_md=__doc__, schedule=every("0 0 * * *", ZONE, after=HOURLY_COUNTS), **DEFAULTS):
-    launch("daily", timedelta(hours=6), outlets=[DAILY_COUNTS])
+    pipeline("daily", timedelta(hours=6), DAILY_COUNTS)

@@ -18,7 +18,7 @@ and most runs find nothing to do. At New Year it reviews the year that has ended
 from datetime import timedelta
 
 from airflow.sdk import DAG
-from upswell_launch import DAILY_COUNTS, DEFAULTS, YEAR_IN_REVIEW, ZONE, every, launch
+from upswell_launch import DAILY_COUNTS, DEFAULTS, YEAR_IN_REVIEW, ZONE, every, pipeline
 
 with DAG("upswell_year", doc_md=__doc__, schedule=every("0 0 1 1 *", ZONE, after=DAILY_COUNTS), **DEFAULTS):
-    launch("year", timedelta(hours=12), outlets=[YEAR_IN_REVIEW])
+    pipeline("year", timedelta(hours=12), YEAR_IN_REVIEW)

@@ -23,6 +23,7 @@ from upswell.settings import Settings
 
 PASSWORDS = "passwords.json"
 USER = "admin"
+POOL = "upswell"
 PACKAGE = Path(__file__).parents[2]
 # The wheel carries the folder inside the package, and a checkout beside it.
 DAGS = PACKAGE / "dags" if (PACKAGE / "dags").exists() else PACKAGE.parent / "dags"
@@ -63,15 +64,19 @@ def prepare_airflow(settings: Settings, port: int) -> tuple[str, dict[str, str]]
     program, env = str(installed / "bin" / "airflow"), _configuration(settings, port)
     airflow_password(settings.home)
     _write_launcher(_folder(settings.home) / "airflow", program, env)
-    migrated = _folder(settings.home) / f"migrated-{installed.name}"
-    if not migrated.exists():
-        with open_log(settings.home, "airflow-api") as log:
-            done = subprocess.run([program, "db", "migrate"], env=os.environ | env, stdout=log, stderr=log)
-        if done.returncode:
-            raise UpswellError(
-                f"Airflow could not make its database. See {log_path(settings.home, 'airflow-api')}"
-            )
-        migrated.touch()
+    steps = {
+        f"migrated-{installed.name}": ["db", "migrate"],
+        "pool": ["pools", "set", POOL, "1", "Batch runs take turns"],
+    }
+    for name, arguments in steps.items():
+        if not (marker := _folder(settings.home) / name).exists():
+            with open_log(settings.home, "airflow-api") as log:
+                done = subprocess.run([program, *arguments], env=os.environ | env, stdout=log, stderr=log)
+            if done.returncode:
+                raise UpswellError(
+                    f"Airflow could not make its database. See {log_path(settings.home, 'airflow-api')}"
+                )
+            marker.touch()
     return program, env
 
 
@@ -137,6 +142,8 @@ def _configuration(settings: Settings, port: int) -> dict[str, str]:
         "upswell.command": shlex.join([sys.executable, "-P", "-m", "upswell"]),
         "upswell.folder": Path.cwd(),
         "upswell.emr_cluster": "",
+        "upswell.pool": POOL,
+        "upswell.data_url": settings.data if "://" in settings.data else Path(settings.data).as_uri(),
         "upswell.report_zone": settings.report_zone,
     }
     named = {f"AIRFLOW__{key.replace('.', '__').upper()}": str(value) for key, value in options.items()}
