@@ -17,6 +17,7 @@ from batch_layer.publish.reports import report
 from batch_layer.publish.views import publish_views, stage_views, wait_until_live
 from batch_layer.runtime.context import RunContext, Say
 from batch_layer.runtime.engine import Engine
+from batch_layer.runtime.heartbeat import heartbeat
 from batch_layer.runtime.job_state import FIRST_FORMAT_FILE, load_job_state
 from batch_layer.runtime.recovery import is_current, recover, table_ids
 from batch_layer.year.job import publish_years
@@ -88,7 +89,8 @@ def run_batch(
     `scopes` get a year's report however small they are. A `staged` run stops before its check, and leaves a
     failed one to be reported there: see stages.py.
     """
-    with locked_run(settings, engine, say, from_archive) as run:
+    command = f"upswell batch {step or ''}".strip()
+    with locked_run(settings, engine, say, from_archive) as run, heartbeat(settings, command, say) as run.say:
         run.job_state.failed_checks.pop(step or "", None)
         try:
             _compute(run, step, interval, years, scopes, publish=not staged)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 from batch_layer.days import RECENT_HOURS_LENGTH, day_start, days_of, hours_of
 from batch_layer.runtime.job_state import ChangedDay, Hour, JobState
 from upswell.core.scoring.history import HISTORY
+from upswell.core.windows import DAY
 from upswell.storage.delta.table import HIGHEST
 
 # Reading this many uses costs about as much as starting Spark. The other limits are multiples of it.
@@ -94,6 +95,8 @@ def note_counted(job_state: JobState, hours: set[int], days: set[int]) -> None:
     size = job_state.uses_in(history)
     if job_state.baselines_changed and (size <= CHEAP_USES or job_state.baselines_changed >= size / 100):
         job_state.baselines_cutoff = job_state.baselines_changed = 0
+    for time in (*hours, *(day_start(day + 1, job_state.zone) - 1 for day in days)):
+        job_state.summaries.pop(time // DAY, None)
     job_state.stale_hours -= hours
     job_state.stale_days -= days
     job_state.changed_hours = {

@@ -10,8 +10,8 @@ from math import gcd
 import numpy as np
 import polars as pl
 
-from batch_layer.aggregate.exact_count import ExactCount, with_slots
-from batch_layer.aggregate.skew import SPLITS_PER_SHARD, Splits, hot_tags, in_scopes, route, sample_uses
+from batch_layer.aggregate.exact_count import ExactCount
+from batch_layer.aggregate.skew import SPLITS_PER_SHARD, Splits, hot_tags, route, sample_uses
 from batch_layer.aggregate.uses import (
     Interval,
     UsePart,
@@ -26,6 +26,7 @@ from batch_layer.days import date_of, day_of, day_start, hours_of
 from batch_layer.runtime.engine import Engine, Frames, ShuffleBlock, by_shard, join_blocks
 from batch_layer.runtime.job_state import Change, JobState
 from batch_layer.tables import DAILY, HOURLY
+from upswell.core.events.membership import in_scopes
 from upswell.core.events.spellings import best_spellings
 from upswell.core.events.tags import tag_keys
 from upswell.core.moderation.rules import Rules
@@ -194,12 +195,8 @@ def _count(
     if "uses" in frames:
         times, counter = frames["uses"]["time"].to_numpy(), ExactCount(frames.pop("uses"))
         for table, periods, edges in block.periods(zone):
-            if table is HOURLY:
-                slots = (times % HOUR // SLOT).astype(np.uint8)
-                levels = [*map(with_slots, counter.cells(_period(times, *edges), slots))]
-            else:
-                levels = [cells.table for cells in counter.cells(_period(times, *edges))]
-            if levels:
+            slots = (times % HOUR // SLOT).astype(np.uint8) if table is HOURLY else None
+            if levels := list(counter.cells(_period(times, *edges), slots)):
                 rows = pl.concat(levels)
                 yield (
                     shard,

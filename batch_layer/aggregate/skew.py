@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-import numpy as np
 import polars as pl
 
-from batch_layer.aggregate.exact_count import scope_levels
 from batch_layer.aggregate.uses import Interval, UsePart, tag_shard, use_parts
 from batch_layer.runtime.engine import Engine, ShuffleBlock, by_shard
 from batch_layer.tables import USES
@@ -60,14 +58,6 @@ def route(uses: pl.DataFrame, hot: Splits, shards: range, grain: int) -> Iterato
         uses = uses.filter(~is_hot(hot))
     for shard, frame in by_shard(uses, tag_shard(len(shards))):
         yield shards[shard], {"uses": frame}
-
-
-def in_scopes(splits: pl.DataFrame) -> Iterator[pl.DataFrame]:
-    """The rows with their `scope`, one level of scopes at a time."""
-    rows = splits.drop("search", "region", "lang").cast({"count": pl.Int64})
-    for names, scope in scope_levels(splits):
-        if len(inside := np.flatnonzero(scope >= 0)):
-            yield rows[inside].with_columns(scope=names.gather(scope[inside]))
 
 
 def _sample(step: int, part: UsePart) -> pl.DataFrame:

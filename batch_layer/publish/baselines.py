@@ -8,28 +8,23 @@ import numpy as np
 import polars as pl
 
 from batch_layer.aggregate.scope_cap import busiest
-from batch_layer.aggregate.uses import UsePart, scope_shard, tag_shard, use_parts
-from batch_layer.days import day_of, day_start
+from batch_layer.aggregate.uses import scope_shard
 from batch_layer.ingest.results import distinct_authors
+from batch_layer.publish.baseline_inputs import CELL, TASK_ROWS, history_sources, leading, routed
 from batch_layer.runtime.context import RunContext, Sink
 from batch_layer.runtime.engine import Frames, ShuffleBlock, by_shard
 from batch_layer.runtime.versions import note_scopes
-from batch_layer.tables import BASELINES, DAILY, HOURLY, SLOT_COLUMNS
-from upswell.core.hashing import hashed
-from upswell.core.moderation.rules import Rules
-from upswell.core.scopes import scopes_of
-from upswell.core.scoring.baselines import FLOOR, MAX_TAGS, make_baseline
+from batch_layer.tables import BASELINES, SLOT_COLUMNS
+from upswell.core.scoring.baselines import FLOOR, make_baseline
 from upswell.core.scoring.history import HISTORY, History, observed_hours
 from upswell.core.scoring.known_authors import KnownAuthors
 from upswell.core.windows import DAY, HOUR
 from upswell.storage.cassandra.baselines import BASELINE, save_known_authors
 from upswell.storage.cassandra.views import view_key
 from upswell.storage.delta.catalog import DeltaCatalog
-from upswell.storage.delta.table import DataFile, Table
+from upswell.storage.delta.table import DataFile
 
-TASK_ROWS = 2_000_000
 WEEK = 7 * DAY
-CELL = "scope", "tag"
 FILE_ROWS = 200_000
 _N = pl.Int64
 PAST: dict[str, dict] = {
@@ -47,8 +42,6 @@ class Job:
     version: int
     cutoff: int
     observed: np.ndarray
-    day_starts: dict[int, int]
-    rules: Rules
     authors: int
     shards: int
 
@@ -68,85 +61,37 @@ def write_baselines(run: RunContext, version: int, cutoff: int, gaps: list[tuple
     if observed.sum() < DAY // HOUR:
         return False
 
-    days = range(day_of(start, job_state.zone), day_of(cutoff, job_state.zone))
-    hourly, daily = catalog.files(HOURLY, start, cutoff - 1), catalog.files(DAILY, days[0], days[-1])
-    uses = sum(totals.values())
-    job = Job(
-        *(catalog, run.sink, version, cutoff, observed),
-        day_starts={day: day_start(day, job_state.zone) for day in days},
-        rules=Rules(banned=job_state.rules().banned),
-        authors=min(distinct_authors(job_state), uses),
-        shards=engine.shards(3 * uses, TASK_ROWS),
-    )
-    tasks = [
-        *(partial(_hours, job, files) for files in engine.bundles(hourly, TASK_ROWS)),
-        *(partial(_days, job, files) for files in engine.bundles(daily, TASK_ROWS)),
-        *(partial(_people, job, part) for part in use_parts(catalog, [(start, cutoff)], engine)),
-    ]
+    sources, rows = history_sources(run, cutoff)
+    authors = min(distinct_authors(job_state), sum(totals.values()))
+    job = Job(catalog, run.sink, version, cutoff, observed, authors, engine.shards(rows, TASK_ROWS))
     written = engine.exchange(
-        tasks, lambda task: task(), job.shards, partial(_gather, job), relay=partial(_above_floor, job)
+        sources,
+        partial(routed, job.shards),
+        job.shards,
+        partial(_gather, job),
+        relay=partial(_above_floor, job),
     )
     change.added = [file for files in written for file in files]
     return True
-
-
-def _counts(job: Job, table: Table, files: list[DataFile], low: int, high: int) -> pl.DataFrame:
-    columns = [name for name in table.columns if name != "hashtag"]
-    return job.catalog.read(table, files, low, high, columns).with_columns(tag=hashed(pl.col("key")))
 
 
 def _send(name: str, rows: pl.DataFrame, shard: pl.Expr) -> Iterator[ShuffleBlock]:
     return ((number, {name: part}) for number, part in by_shard(rows, shard))
 
 
-def _hours(job: Job, files: list[DataFile]) -> Iterator[ShuffleBlock]:
-    rows = _counts(job, HOURLY, files, job.cutoff - HISTORY, job.cutoff - 1)
-    yield from _send("totals", rows.group_by("scope", "hour").agg(pl.sum("count")), scope_shard(job.shards))
-    yield from _send("hours", rows, tag_shard(job.shards))
-
-
-def _days(job: Job, files: list[DataFile]) -> Iterator[ShuffleBlock]:
-    rows = _counts(job, DAILY, files, min(job.day_starts), max(job.day_starts))
-    days = rows.select(*CELL, "authors", pl.col("day").replace_strict(job.day_starts, return_dtype=pl.Int64))
-    yield from _send("days", days, tag_shard(job.shards))
-
-
-def _people(job: Job, part: UsePart) -> Iterator[ShuffleBlock]:
-    place = "region", "lang", "search"
-    uses = part.counted(job.rules, ("time", "post", "author", "has_author", "client", *place))
-    authors = uses.select(pl.col("author").filter("first", "has_author").unique())
-    # By their high bits, which choose their word of the filter.
-    yield from _send("authors", authors, (pl.col("author") // 2**32 * job.shards // 2**32).cast(pl.Int32))
-
-    sources = uses.filter(pl.col("time") >= job.cutoff - WEEK).group_by(*place, "client").agg(count=pl.len())
-    places = sources.select(place).unique()
-    scopes = [
-        scopes_of(region, lang, "search" if search else "post") for region, lang, search in places.rows()
-    ]
-    places = places.with_columns(scope=pl.Series(scopes, dtype=pl.List(pl.String))).explode("scope")
-    sources = sources.join(places, place, nulls_equal=True).cast({"count": pl.Int64})
-    yield from _send("sources", sources.drop("lang", "search"), scope_shard(job.shards))
-
-
 def _above_floor(job: Job, shard: int, frames: Frames) -> Iterator[ShuffleBlock]:
-    for name in frames.keys() & {"totals", "sources"}:
-        yield shard, {name: frames[name]}
+    if "totals" in frames:
+        yield shard, {"totals": frames["totals"]}
+    if "sources" in frames:
+        yield shard, {"sources": frames["sources"].filter(pl.col("hour") >= job.cutoff - WEEK)}
     if "authors" in frames:
         known = KnownAuthors.sized(job.authors)
         known.add(frames["authors"]["author"].to_numpy())
         words = np.flatnonzero(known.bits)
         yield 0, {"known": pl.DataFrame({"word": words.astype(np.uint32), "bits": known.bits[words]})}
     if "hours" in frames:
-        uses = (
-            frames["hours"]
-            .group_by(CELL)
-            .agg(pl.sum("count"), pl.first("key"))
-            .filter(pl.col("count") >= FLOOR)
-        )
-        # Tags are spread evenly over the shards, so each offers its share, and as many again.
-        rank = pl.col("count").rank("ordinal", descending=True).over("scope")
-        kept = uses.sort("tag").filter(rank <= min(MAX_TAGS, 2 * MAX_TAGS // job.shards + 100))
-        yield from _send("keys", kept.drop("count"), scope_shard(job.shards))
+        kept = leading(frames["hours"], job.shards, least=FLOOR)
+        yield from _send("keys", kept, scope_shard(job.shards))
         for name in {"hours", "days"} & frames.keys():
             rows = frames[name].select("scope", *PAST[name]).join(kept, CELL, "semi")
             yield from _send(name, rows, scope_shard(job.shards))

@@ -11,13 +11,13 @@ import numpy as np
 import polars as pl
 from msgspec.structs import replace
 
-from batch_layer.aggregate.skew import in_scopes
 from batch_layer.aggregate.uses import scope_shard, under_rules
 from batch_layer.days import date_of, day_start
 from batch_layer.index.history import History, standing
 from batch_layer.runtime.context import RunContext, Sink
 from batch_layer.runtime.engine import Frames, ShuffleBlock, shuffle_blocks
 from batch_layer.runtime.private_files import CORRECTIONS
+from upswell.core.events.membership import in_scopes
 from upswell.core.events.spellings import best_spellings
 from upswell.core.events.tags import tag_keys
 from upswell.core.moderation.rules import Rules

@@ -102,6 +102,7 @@ class JobState(msgspec.Struct):
     views_stale: bool = True
     baselines_cutoff: int = 0  # 0: they are stale, or there are none
     baselines_changed: int = 0  # uses of their history that have changed since
+    summaries: dict[int, Files] = {}  # by day of UTC
     announced: dict[str, int] = {}  # asset → the version that Airflow last heard of
     vacuumed_at: int = 0
 
@@ -130,7 +131,12 @@ class JobState(msgspec.Struct):
         return self.pending.setdefault(table.name, Change())
 
     def private_paths(self) -> set[str]:
-        groups = [self.files, self.window.files if self.window else {}, self.indexes]
+        groups = [
+            self.files,
+            self.window.files if self.window else {},
+            self.indexes,
+            *self.summaries.values(),
+        ]
         return {f"{name}/{file.path}" for group in groups for name, files in group.items() for file in files}  # type: ignore[attr-defined]
 
 

@@ -3,7 +3,7 @@
 import msgspec
 import pyarrow as pa
 
-from batch_layer.tables import FLAG, NUMBER, TEXT
+from batch_layer.tables import FLAG, NUMBER, SLOT_COLUMNS, TEXT
 from upswell.storage.delta.table import HASH, Column, Table
 
 FOLDER = "batch"
@@ -42,3 +42,20 @@ LEADER_COUNTS = _private(
 )
 LEADER_AUTHORS = _private("leader_authors", "hour", **_CELL, hour=NUMBER, author=HASH, count=NUMBER)
 SCOPE_HOURS = _private("scope_hours", "hour", scope=TEXT, hour=NUMBER, total=NUMBER, ceiling=NUMBER)
+
+# A day's summary for the baselines: see publish/baseline_inputs.py.
+SUMMARIES = {
+    "hours": _private(
+        "summary_hours",
+        "hour",
+        **_CELL,
+        key=TEXT,
+        **dict.fromkeys(("hour", "count", "authors", *SLOT_COLUMNS), NUMBER),
+    ),
+    "days": _private("summary_days", "day", **_CELL, day=NUMBER, authors=NUMBER),
+    "totals": _private("summary_totals", "hour", scope=TEXT, hour=NUMBER, count=NUMBER),
+    "authors": _private("summary_authors", "hour", author=HASH, hour=NUMBER),
+    "sources": _private(
+        "summary_sources", "hour", scope=TEXT, hour=NUMBER, region=TEXT, client=TEXT, count=NUMBER
+    ),
+}

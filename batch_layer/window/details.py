@@ -11,7 +11,6 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from batch_layer.aggregate.skew import in_scopes
 from batch_layer.aggregate.uses import scope_shard
 from batch_layer.runtime.context import Sink
 from batch_layer.runtime.engine import Engine, Frames, ShuffleBlock, join_blocks, shuffle_blocks
@@ -20,6 +19,7 @@ from batch_layer.runtime.private_files import LEADER_AUTHORS, LEADER_COUNTS, LEA
 from batch_layer.runtime.versions import note_scopes
 from batch_layer.window.plan import CELL, EVERY_AUTHOR, Plan, Source
 from batch_layer.window.views import views
+from upswell.core.events.membership import in_scopes
 from upswell.core.events.spellings import best_spellings
 from upswell.core.views import BATCH_AUTHOR_HASHES
 from upswell.core.windows import DAY
@@ -31,6 +31,7 @@ SENT_PAIRS = 2_000_000
 _COUNTS = {"cell": pl.UInt32, "hour": pl.Int64, "variant": pl.Int64, "spelling": pl.String, "count": pl.Int64}
 _AUTHORS = {"cell": pl.UInt32, "hour": pl.Int64, "author": pl.UInt64, "count": pl.Int64}
 _FILES = dict.fromkeys(("table", "path"), pl.String) | dict.fromkeys(DataFile._fields[1:], pl.Int64)
+_SPELLING = pl.col("spelling").first(ignore_nulls=True)  # a retraction has only its `variant`
 count, author, cell = pl.col("count"), pl.col("author"), pl.col("cell")
 
 
@@ -89,8 +90,7 @@ def _of_state(source: Source, name: str, leaders: pl.DataFrame) -> Frames:
 
 
 def _by_spelling(rows: pl.DataFrame) -> pl.DataFrame:
-    spelling = pl.col("spelling").first(ignore_nulls=True)
-    return rows.group_by("cell", "hour", "variant").agg(spelling, count.sum()).filter(count != 0)
+    return rows.group_by("cell", "hour", "variant").agg(_SPELLING, count.sum()).filter(count != 0)
 
 
 def _sample(rows: pl.DataFrame, leaders: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -156,9 +156,11 @@ def _add_up(details: Details, _: int, frames: Frames) -> Iterator[ShuffleBlock]:
 def _names(counts: pl.DataFrame, hours: pl.DataFrame, cutoff: int) -> pl.DataFrame:
     """A tag is named by its uses of the last day, if it has any."""
     late = pl.col("hour") >= cutoff - DAY
-    spelled = counts.with_columns(pl.col("spelling").first(ignore_nulls=True).over("cell", "variant"))
     voting = late | ~cell.is_in(hours.filter(late)["cell"].unique().implode())
-    return best_spellings(spelled.with_columns(count * voting).drop_nulls("spelling"), "cell").drop("count")
+    spelled = counts.with_columns(count * voting).group_by("cell", "variant").agg(_SPELLING, count.sum())
+    spelled = spelled.drop_nulls("spelling").select("cell", "spelling", "count")
+    alone = cell.is_unique()  # most tags have one spelling, and need no vote
+    return pl.concat([spelled.filter(alone), best_spellings(spelled.filter(~alone), "cell")]).drop("count")
 
 
 def _publish(

@@ -9,11 +9,11 @@ from functools import partial
 
 import polars as pl
 
-from batch_layer.aggregate.skew import in_scopes
 from batch_layer.aggregate.uses import scope_shard, tag_shard
 from batch_layer.runtime.engine import Engine, Frames, ShuffleBlock, shuffle_blocks
 from batch_layer.runtime.private_files import LEADER_COUNTS, LEADERS
 from batch_layer.window.plan import CELL, EVERY_AUTHOR, Plan, Source
+from upswell.core.events.membership import in_scopes
 from upswell.core.views import BATCH_AUTHOR_HASHES
 from upswell.core.windows import HOUR
 from upswell.storage.delta.table import DataFile

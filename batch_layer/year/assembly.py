@@ -1,6 +1,7 @@
 """Puts each scope's lists together as its report."""
 
 import calendar
+from collections import defaultdict
 from collections.abc import Iterator
 
 import polars as pl
@@ -36,7 +37,7 @@ def assemble(
     sums = totals.rows_by_key("scope", named=True, unique=True)
     audiences: dict[str, Audience] = {}
     for number, scope in sorted(enumerate(frame.scopes), key=lambda pair: _depth(pair[1]), reverse=True):
-        lists = by_scope.pop((number,)).rows_by_key("list", named=True)
+        lists = defaultdict(list, by_scope.pop((number,), entries.clear()).rows_by_key("list", named=True))
         uses, before = int(frame.total[number]), int(frame.total_compared[number])
         name = scope.removeprefix(REGION) if scope.startswith(REGION) else scope.removeprefix(LANGUAGE)
         report = YearReport(

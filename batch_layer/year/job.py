@@ -11,6 +11,7 @@ from batch_layer.aggregate.step import count_periods
 from batch_layer.aggregate.uses import use_parts
 from batch_layer.checks import CheckFailed
 from batch_layer.days import date_of, day_of, day_start, days_of
+from batch_layer.ingest.results import distinct_authors
 from batch_layer.publish.reports import report
 from batch_layer.runtime.context import RunContext
 from batch_layer.runtime.job_state import JobState
@@ -45,7 +46,10 @@ def publish_years(
     """
     job_state, store = run.job_state, run.store
     rules, stored = load_rules(store), store.parts(EDITION)
-    choice = Choice(rules.blocked, rules.rejected, run.settings.min_authors)
+    least = run.settings.min_authors
+    choice = Choice(
+        rules.blocked, rules.rejected, least, 1 if 0 < distinct_authors(job_state) < least else least
+    )
     reviewed, known = [], {*_uses_by_year(job_state), *map(int, stored)}
     for year in sorted(known if years is None else known.intersection(years)):
         old, new = stored.get(str(year)), _edition(job_state, year, choice)
@@ -90,7 +94,15 @@ def _edition(job_state: JobState, year: int, choice: Choice) -> Edition:
     return Edition(
         made_at=clock.now(),
         outline=hash_text(
-            repr((job_state.zone, choice.min_authors, year + 1 in uses, _ended(job_state, year)))
+            repr(
+                (
+                    job_state.zone,
+                    choice.min_authors,
+                    choice.least_authors,
+                    year + 1 in uses,
+                    _ended(job_state, year),
+                )
+            )
         ),
         rules=hash_text(repr((job_state.banned, sorted(job_state.aliases.items())))),
         source=hash_text(repr(source)),
@@ -134,6 +146,8 @@ def _review(
             f"The daily counts of {year} don't add up to its posts, so its last report stays. "
             f"Run `upswell batch daily --from {year}-01-01 --to {year}-12-31`."
         )
+    # A faller may have lost all its authors.
+    entries = entries.filter((pl.col("authors") >= choice.least_authors) | (pl.col("list") == "fallers"))
     totals = people.join(hashtags, "scope")
     yield from assemble(frame, job_state.zone, _ended(job_state, year), totals, entries, choice.blocked)
 

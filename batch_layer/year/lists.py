@@ -32,6 +32,7 @@ class Choice:
     blocked: frozenset[int]  # kept in the lists, but they fill no place
     rejected: frozenset[int]  # as trends, by a moderator; no moment either
     min_authors: int
+    least_authors: int  # for any list: `min_authors`, unless the whole platform has fewer
 
 
 def daily_totals(engine: Engine, catalog: DeltaCatalog, year: int) -> pl.DataFrame | None:
@@ -85,6 +86,10 @@ def choose_lists(
 def _shard_lists(daily: pl.DataFrame, frame: Frame, choice: Choice) -> tuple[pl.DataFrame, pl.DataFrame]:
     daily = daily.sort(*PAIR, "day")
     in_year = day >= frame.start
+    hashtags = daily.filter(in_year).group_by("scope").agg(hashtags=pl.col("tag").n_unique().cast(pl.Int64))
+    # A year has no more authors than its days add up to. The job drops the rest, once it has counted them.
+    most = pl.max_horizontal((pl.col("authors") * year).sum().over(PAIR) for year in (in_year, ~in_year))
+    daily = daily.filter(most >= choice.least_authors)
     days = daily.filter(in_year)
     tags = daily.group_by(PAIR).agg(
         pl.col("key").first(),
@@ -113,7 +118,7 @@ def _shard_lists(daily: pl.DataFrame, frame: Frame, choice: Choice) -> tuple[pl.
         entries.with_columns(pl.col("order").cast(pl.Float64), list=pl.lit(name))
         for name, entries in lists.items()
     ]
-    return pl.concat(named, how="diagonal"), used.group_by("scope").agg(hashtags=pl.len().cast(pl.Int64))
+    return pl.concat(named, how="diagonal"), hashtags
 
 
 def _streaks(days: pl.DataFrame) -> pl.DataFrame:

@@ -11,12 +11,12 @@ from batch_layer.aggregate.uses import UsePart
 from batch_layer.runtime.engine import Engine, Frames, ShuffleBlock, shuffle_blocks
 from batch_layer.year.frame import Frame
 from batch_layer.year.lists import PAIR, SHARD_ROWS
+from upswell.core.events.membership import in_scopes
 from upswell.core.events.spellings import best_spellings
 from upswell.core.moderation.rules import Rules
-from upswell.core.scopes import scopes_of
 
 MONTHS = range(1, 13)
-PLACE = ("region", "lang")
+PLACE = ("search", "region", "lang")
 count = pl.col("count")
 
 
@@ -32,14 +32,15 @@ def count_people(
 
     def scatter(part: UsePart) -> Iterator[ShuffleBlock]:
         uses = part.counted(rules).filter(~pl.col("search"))
-        scopes = _scopes(uses, frame)
         local = pl.from_epoch("time", "ms").dt.replace_time_zone("UTC").dt.convert_time_zone(zone)
-        by_author = uses.group_by(*PLACE, "author").agg(posts=pl.col("post").n_unique().cast(pl.Int64))
-        chosen = uses.filter(pl.col("tag").is_in(listed)).with_columns(month=local.dt.month())
-        chosen = chosen.join(scopes, PLACE, nulls_equal=True).join(pairs, PAIR, "semi")
+        by_author = uses.group_by(*PLACE, "author").agg(count=pl.col("post").n_unique())
+        chosen = uses.filter(pl.col("tag").is_in(listed))
+        chosen = chosen.group_by(*PLACE, "tag", "author", "spelling", month=local.dt.month()).agg(
+            count=pl.len()
+        )
         frames = {
-            "people": by_author.join(scopes, PLACE, nulls_equal=True).select("scope", "author", "posts"),
-            "uses": chosen.group_by(*PAIR, "author", "month", "spelling").agg(count=pl.len().cast(pl.Int64)),
+            "people": _in_scopes(by_author, frame).rename({"count": "posts"}),
+            "uses": _in_scopes(chosen, frame).join(pairs, PAIR, "semi"),
         }
         return shuffle_blocks(frames, pl.col("author") % shards)
 
@@ -66,11 +67,13 @@ def count_people(
     return pl.concat(people), pl.concat(tags)
 
 
-def _scopes(uses: pl.DataFrame, frame: Frame) -> pl.DataFrame:
-    numbers = {scope: number for number, scope in enumerate(frame.scopes)}
-    places = uses.select(PLACE).unique().iter_rows()
-    rows = [(*place, numbers[scope]) for place in places for scope in scopes_of(*place) if scope in numbers]
-    return pl.DataFrame(rows, {"region": pl.String, "lang": pl.String, "scope": pl.UInt32}, orient="row")
+def _in_scopes(rows: pl.DataFrame, frame: Frame) -> pl.DataFrame:
+    """Each row in each of its scopes that has a report, as its place in `frame.scopes`."""
+    number = pl.col("scope").replace_strict(
+        frame.scopes, range(len(frame.scopes)), default=None, return_dtype=pl.UInt32
+    )
+    none = rows.drop(PLACE).clear().with_columns(count.cast(pl.Int64), scope=pl.lit(None, pl.String))
+    return pl.concat([none, *in_scopes(rows)]).with_columns(number).drop_nulls("scope")
 
 
 def _by_month(column: str) -> pl.Expr:

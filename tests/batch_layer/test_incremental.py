@@ -15,9 +15,12 @@ from tests.batch_layer.harness import TAGS, delete, edit, now, post, random_post
 from tests.support import oracle
 from upswell.core.events.tags import tag_hash
 from upswell.core.windows import DAY, HOUR, floor, iso
+from upswell.storage.cassandra.baselines import BASELINE, load_known_authors
 from upswell.storage.cassandra.reports import daily_report
+from upswell.storage.cassandra.views import view_key
 from upswell.storage.cassandra.years import year_report
 from upswell.storage.delta.catalog import DeltaCatalog
+from upswell.storage.packing import pack
 
 COMPARED = (
     "hourly_counts",
@@ -184,3 +187,22 @@ def test_made_up_regions_get_no_views_but_stay_exact_and_are_reported_on_demand(
     assert year_report(site.store, year, "region:j7", ()) is None
     site.batch("year", years=[year], scopes=["region:j7"])
     assert year_report(site.store, year, "region:j7", ()).uses == 1
+
+
+def test_baselines_from_daily_summaries_equal_those_from_the_tables(site, no_years, monkeypatch):
+    site.change(report_zone="America/New_York")
+    site.send(
+        [
+            event | {"client": f"c{n % 3 // 2}"}
+            for n, event in enumerate(random_posts(7, 300, now() - 4 * DAY, now()))
+        ]
+    )
+    made = []
+    for above in (10**6, 0):
+        monkeypatch.setattr("batch_layer.publish.baseline_inputs.SUMMARISED_ABOVE", above)
+        site.batch("baselines", (0, 1))
+        version = site.state.baselines
+        baseline = site.store.get(BASELINE, view_key(version, "region:in"))
+        made.append((pack(baseline), load_known_authors(site.store, version).bits.tolist()))
+    assert made[0] == made[1] and len(baseline.tags) and 0.5 < baseline.top_client < 1
+    assert load_job_state(DeltaCatalog(site.settings)).summaries

@@ -1,11 +1,14 @@
 import pytest
 
 from batch_layer.checks import CheckFailed
+from batch_layer.runtime import heartbeat
 from batch_layer.stages import check_stage, publish_stage
 from batch_layer.tables import USES
 from tests.batch_layer.harness import now, post
+from tests.support import wait_for
 from tests.support.commands import commands
 from upswell.core.windows import HOUR
+from upswell.storage.cassandra.reports import BATCH_RUN
 from upswell.storage.delta.catalog import DeltaCatalog
 from upswell.storage.locks import run_lock
 
@@ -38,3 +41,11 @@ def test_a_timeout_ends_the_run(settings):
     with run_lock(settings):
         done = commands(settings).run("batch", "--timeout", 1, check=False)
     assert (done.returncode, "stopped after 1 second" in done.stderr) == (1, True)
+
+
+def test_a_long_run_says_what_it_is_doing_until_it_ends(site, monkeypatch):
+    monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.01)
+    with heartbeat.heartbeat(site.settings, "upswell batch", print) as say:
+        say("Counting.")
+        wait_for(lambda: (run := site.store.get(BATCH_RUN)) and run.doing == "Counting.")
+    assert site.store.get(BATCH_RUN) is None

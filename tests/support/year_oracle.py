@@ -48,7 +48,7 @@ STREAKS = """
     select key, sum(count) as count, count(*) as days, min(day) as firstDay, max(day) as lastDay
     from (select *, day - (row_number() over (partition by key order by day))::int as run
           from daily where year(day) = $year)
-    group by key, run having days > 1
+    where key in (select key from listed) group by key, run having days > 1
     qualify row_number() over (partition by key order by days desc, sum(count) desc, firstDay) = 1
     order by days desc, count desc, key limit 10
 """
@@ -58,7 +58,8 @@ CHANGES = """
         from uses group by key),
     gains as (select *, count / sum(count) over () - previous / sum(previous) over () as gain from counts)
     select key, count, previous from gains
-    where previous > 0 and sign(gain) = $sign and sign(count - previous) = $sign
+    where key in (select key from listed union select key from fading where $sign < 0)
+        and previous > 0 and sign(gain) = $sign and sign(count - previous) = $sign
     order by abs(gain) desc, count desc, key limit 10
 """
 
@@ -87,7 +88,11 @@ class YearOracle:
         self.db.execute(f"""
             create or replace table now as select * from uses where year(day) = {year};
             create or replace table daily as
-                select key, day, count(*) as count, count(distinct author) as authors from uses group by all
+                select key, day, count(*) as count, count(distinct author) as authors from uses group by all;
+            create or replace table listed as
+                select key from now group by key having count(distinct author) >= 5;
+            create or replace table fading as
+                select key from daily group by key, year(day) having sum(authors) >= 5
         """)
         self.names = self.spellings("true")
         until = date(year - 1, last.month, min(last.day, calendar.monthrange(year - 1, last.month)[1]))
@@ -161,7 +166,11 @@ class YearOracle:
         query = (
             f"select key, count(*) as count, count(distinct author) as authors {more} from now where {where}"
         )
-        return self.ranked(f"{query} group by key order by count desc, key limit {k}", names=names)
+        # A month's leader needs its five authors in the year, and any other in its own scope.
+        enough = "key in (select key from listed)" if where.startswith("month") else "authors >= 5"
+        return self.ranked(
+            f"{query} group by key having {enough} order by count desc, key limit {k}", names=names
+        )
 
     def spellings(self, where):
         counted = f"select key, spelling, count(*) as n from now where {where} group by all"

@@ -8,8 +8,7 @@ import pytest
 from click.testing import CliRunner
 from deltalake import DeltaTable
 
-from batch_layer.aggregate import exact_count as tallying
-from batch_layer.aggregate.exact_count import ExactCount, with_slots
+from batch_layer.aggregate.exact_count import ExactCount
 from batch_layer.aggregate.uses import use_parts
 from batch_layer.days import date_of, day_of, day_start, hours_of
 from batch_layer.runtime.job_state import Hour, JobState
@@ -17,7 +16,7 @@ from batch_layer.tables import DELETED, SLOT_COLUMNS, USES
 from tests.batch_layer.harness import HereEngine
 from upswell.cli.batch import batch
 from upswell.core.errors import UpswellError
-from upswell.core.scoring.history import SLOT, hour_rows
+from upswell.core.scoring.history import SLOT
 from upswell.core.windows import DAY, HOUR
 from upswell.settings import Settings
 from upswell.storage.delta.catalog import FORMAT_PROPERTY, DeltaCatalog
@@ -42,20 +41,34 @@ def some_uses(seed, size, span):
     )
 
 
+def plain_hours(uses):
+    timed, authors = (
+        uses.with_columns(hour=pl.col("time") // HOUR * HOUR),
+        pl.col("author").n_unique().alias("authors"),
+    )
+    slots = timed.group_by("tag", "hour", pl.col("time") // SLOT).agg(authors, count=pl.len())
+    hours = slots.group_by("tag", "hour").agg(
+        pl.sum("count"),
+        slot_squares=pl.col("count").pow(2).sum(),
+        slot_authors=pl.sum("authors"),
+        slot_peak=pl.max("authors"),
+    )
+    return hours.join(timed.group_by("tag", "hour").agg(authors), ["tag", "hour"])
+
+
 @pytest.mark.parametrize("spare_bits", [0, 16])
 def test_hours_agree_with_plain_grouping(spare_bits, monkeypatch):
     """With spare bits a use no longer fits one integer, as in a shard of very many tags and scopes."""
-    bits = tallying._bits
-    monkeypatch.setattr(tallying, "_bits", lambda count: bits(count) + spare_bits)
+    monkeypatch.setattr("upswell.core.counting.KEY_BITS", 63 - 3 * spare_bits)
     uses = some_uses(spare_bits, 5_000, 3 * HOUR)
     times = uses["time"].to_numpy()
     levels = ExactCount(uses).cells(times // HOUR, (times % HOUR // SLOT).astype(np.uint8))
-    found = pl.concat(map(with_slots, levels)).with_columns(hour=pl.col("period") * HOUR)
+    found = pl.concat(levels).with_columns(hour=pl.col("period") * HOUR)
     columns = "tag", "hour", "count", "authors", *SLOT_COLUMNS
     regions = {"global": uses, "region:a": uses.drop_nulls("region"), "region:a/b": uses.filter(region="a/b")}
     for scope, rows in regions.items():
         assert sorted(found.filter(scope=scope).select(columns).rows()) == sorted(
-            hour_rows(rows).select(columns).rows()
+            plain_hours(rows).select(columns).rows()
         )
     modes = uses.group_by("tag", hour=pl.col("time") // HOUR * HOUR).agg(pl.col("spelling").mode().min())
     assert sorted(found.filter(scope="global").select("tag", "hour", "hashtag").rows()) == sorted(

@@ -55,7 +55,7 @@ def test_congress_2020_matches_duckdb_in_every_figure(spark, settings, corpus, t
 
     report = json.loads((tmp_path / "2020.json").read_text())
     same_figures(report, YearOracle(posts).report(2020, DRIFT))
-    assert (report["top"][0]["count"], report["top"][0]["authors"]) == (14_715, 364)
+    assert (report["top"][0]["count"], report["top"][0]["authors"]) == (14_716, 364)
     assert all(report[section] for section in ("moments", "newcomers", "risers", "fallers", "streaks"))
 
 
@@ -102,7 +102,7 @@ def small_site(make_settings, tmp_path_factory):
     smears = [
         {
             "postId": f"s{n}",
-            "userId": "troll" if n % 2 else f"x{n}",
+            "userId": f"troll{n % 10}" if n % 2 else f"x{n}",
             "hashtags": ["smear"],
             "region": "gone",
             **when,
@@ -120,15 +120,17 @@ def small_site(make_settings, tmp_path_factory):
         }
         for n in range(60)
     ]
-    honest = [{**spam[0], "postId": f"h{n}", "hashtags": [f"honest{n}"]} for n in range(30)]
+    honest = [{**spam[0], "postId": f"h{n}", "hashtags": [f"honest{n % 30}"]} for n in range(150)]
+    flood = [{**spam[0], "postId": f"f{n}", "hashtags": ["flood"], "userId": f"f{n % 3}"} for n in range(450)]
     with closing(Installation(settings)) as site:
         store = site.store
         decide(settings, store, site.sender, [asked("block", tag) for tag in BLOCKED])
-        site.send([*posts, *posts[:500], *smears, *deletes, *searches, *spam, *honest])
+        site.send([*posts, *posts[:500], *smears, *deletes, *searches, *spam, *honest, *flood])
         site.archive_here()
         site.batch()
         before_ban = year_report(store, 2024, "region:gone", ())
-        site.decide("ban", "troll")
+        for number in range(1, 10, 2):
+            site.decide("ban", f"troll{number}")
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(lists, "SHARD_ROWS", 6_000)
             patch.setattr(people, "SHARD_ROWS", 15_000)
@@ -164,7 +166,7 @@ def test_a_ban_takes_away_a_report_that_rested_on_it(small_site):
     assert year_report(store, 2024, "region:gone", ()) is None
 
 
-def test_lists_fill_past_any_number_of_blocks_and_a_lifted_block_shows_at_once(small_site):
+def test_lists_fill_past_blocks_and_floods_and_a_lifted_block_shows_at_once(small_site):
     store = small_site[1]
     blocked = load_rules(store).blocked
     report = year_report(store, 2021, "global", blocked)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from upswell.core.counting import exact_counts
 from upswell.core.windows import DAY, FIVE_MINUTES, HOUR
 
 DAYS = 29  # four weeks before the day that the 24h window covers
@@ -31,25 +32,15 @@ class History:
     sources: pl.DataFrame  # region, client, count: the uses of about the last week
 
 
-def hour_rows(uses: pl.DataFrame, by: Sequence[str] = ()) -> pl.DataFrame:
+def hour_rows(uses: pl.DataFrame) -> pl.DataFrame:
     """From (tag, time, author): each tag's hours, with what its twelve 5-minute slots add up to."""
-    keys = [*by, "tag", "hour"]
-    timed = uses.lazy().with_columns(hour=_floor("time", HOUR), slot=_floor("time", SLOT))
-    authors = pl.col("author").n_unique().cast(pl.Int64)
-    slots = timed.group_by(*keys, "slot").agg(count=pl.len().cast(pl.Int64), authors=authors)
-    hours = slots.group_by(keys).agg(
-        pl.col("count").sum(),
-        slot_squares=(pl.col("count") ** 2).sum(),
-        slot_authors=pl.col("authors").sum(),
-        slot_peak=pl.col("authors").max(),
-    )
-    return hours.join(timed.group_by(keys).agg(authors=authors), on=keys).collect()
+    slots = uses["time"].to_numpy() % HOUR // SLOT
+    return exact_counts(uses.with_columns(hour=_floor("time", HOUR)), ["tag", "hour"], slots)
 
 
-def day_rows(uses: pl.DataFrame, by: Sequence[str] = ()) -> pl.DataFrame:
+def day_rows(uses: pl.DataFrame) -> pl.DataFrame:
     """From (tag, time, author): each tag's distinct authors by day."""
-    days = uses.group_by(*by, "tag", day=_floor("time", DAY))
-    return days.agg(authors=pl.col("author").n_unique().cast(pl.Int64))
+    return exact_counts(uses.with_columns(day=_floor("time", DAY)), ["tag", "day"]).drop("count")
 
 
 def observed_hours(

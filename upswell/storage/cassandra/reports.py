@@ -72,6 +72,17 @@ DAY_VERSION = KeyValueTable("reports", "daily_version", int)  # key: ISO date
 REPORTED_UNTIL = KeyValueTable("state", "reported_until", int)  # `counted_until` of every report
 
 
+class BatchRun(msgspec.Struct):
+    """The batch run that is under way, if it has taken a while."""
+
+    command: str
+    started_at: int
+    doing: str = ""
+
+
+BATCH_RUN = KeyValueTable("state", "batch_run", BatchRun, 120)
+
+
 def reported_until(store: Store) -> int | None:
     """The reports hold every message received before this time. None before the first run."""
     return store.get(REPORTED_UNTIL)
