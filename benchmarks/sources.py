@@ -1,6 +1,6 @@
 """Upswell's own topic beside a team's, in nested JSON and in Avro, from a full topic to counted posts.
 
-python -m benchmarks.sources [--events 8000000] [--connector-only]
+python -m benchmarks.sources [--events 6000000] [--connector-only]
 """
 
 import argparse
@@ -57,14 +57,15 @@ SCHEMA = avro_record("Change", op="string", post=["null", POST])
 
 
 def nested(chunk: pl.DataFrame) -> pl.DataFrame:
+    is_delete = pl.col("deletes") >= 0
     post = pl.struct(
-        id=pl.format("p0_{}", "post"),
+        id=pl.format("p0_{}", pl.when(is_delete).then("deletes").otherwise("post")),
         created="time",
         place="region",
         body=pl.struct(tags=pl.concat_list("tag1", "tag2"), lang="lang"),
         author=pl.struct(id=pl.format("u{}", "author"), app="client"),
     )
-    return chunk.select(op=pl.lit("c"), post=post)
+    return chunk.select(op=pl.when(is_delete).then(pl.lit("d")).otherwise(pl.lit("c")), post=post)
 
 
 def as_avro(records: pl.DataFrame, registry: MockRegistry) -> list[bytes]:
@@ -124,7 +125,7 @@ def measure(settings: Settings, load: Load, registry: MockRegistry, spark: objec
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=8_000_000)
+    parser.add_argument("--events", type=int, default=6_000_000)
     parser.add_argument("--connector-only", action="store_true", help="copy the topics, and count nothing")
     options = parser.parse_args()
     with (
