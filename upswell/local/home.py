@@ -22,6 +22,7 @@ RECORD_FORMAT = 1
 RECORD_FILE, LOCK_FILE = "launcher.json", "launcher.lock"
 DEMO = "demo"  # the demo's home, inside the user's
 TOKENS = ("ingest_token", "admin_token")
+PASSWORDS = {"kafka_password": "kafka_user", "cassandra_password": "cassandra_user"}  # each, and its user
 
 
 class Entry(msgspec.Struct):
@@ -119,10 +120,11 @@ def not_running(home: Path) -> str:
 
 
 def write_local_settings(home: Path, **addresses: str | int) -> None:
-    """Tokens are made once and kept. Addresses are there only while their servers run."""
+    """Tokens and passwords are made once and kept. Addresses are there only while their servers run."""
     file = home / LOCAL_FILE
     before = read_toml(file) if file.exists() else {}
-    tokens = {name: before.get(name) or secrets.token_hex(24) for name in TOKENS}
+    passwords = [name for name, user in PASSWORDS.items() if name in before or user in addresses]
+    tokens = {name: before.get(name) or secrets.token_hex(24) for name in (*TOKENS, *passwords)}
     lines = [f"{name} = {json.dumps(value)}\n" for name, value in (tokens | addresses).items()]
     write_private(
         file, f"# Written by `upswell up`. Your own settings go in upswell.toml.\n{''.join(lines)}".encode()

@@ -7,8 +7,8 @@ from upswell.clock import now
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.local.batch.progress import ProgressReader
 from upswell.local.disks import drop_blank_commit_logs
-from upswell.local.services.cassandra import cassandra_service
-from upswell.local.services.kafka import kafka_service
+from upswell.local.services.cassandra import CASSANDRA_LOGIN, cassandra_service
+from upswell.local.services.kafka import KAFKA_LOGIN, kafka_service
 from upswell.local.services.ports import LOOPBACK, Ports, can_listen
 from upswell.local.services.probes import fetch_page
 from upswell.local.supervision.processes import Service, upswell_command
@@ -38,9 +38,11 @@ def choose_ports(given: Settings, claimed: Ports, earlier: dict[str, int], airfl
 
 
 def addresses(ports: dict[str, int]) -> dict[str, str | int]:
-    """As settings."""
+    """As settings, with how to log in to each server. The passwords are the home's."""
     servers = {"kafka_servers": ports.get("kafka"), "cassandra_hosts": ports.get("cassandra")}
-    return {"port": ports["api"], **{name: f"{LOOPBACK}:{port}" for name, port in servers.items() if port}}
+    logins = (KAFKA_LOGIN if "kafka" in ports else {}) | (CASSANDRA_LOGIN if "cassandra" in ports else {})
+    own = {name: f"{LOOPBACK}:{port}" for name, port in servers.items() if port}
+    return {"port": ports["api"], **own, **logins}
 
 
 def api_url(settings: Settings) -> str:
@@ -52,7 +54,10 @@ def plan(settings: Settings, ports: dict[str, int], reader: ProgressReader) -> l
     """Topics and tables are made before any client starts, so that no two make them at once."""
     home, cache, services = settings.home, settings.cache, []
     if "cassandra" in ports:
-        cassandra = cassandra_service(home, cache, ports["cassandra"], ports["cassandra-storage"])
+        password = settings.cassandra_password.get_secret_value()
+        cassandra = cassandra_service(
+            home, cache, ports["cassandra"], ports["cassandra-storage"], password=password
+        )
         services.append(
             replace(
                 cassandra,
@@ -63,7 +68,8 @@ def plan(settings: Settings, ports: dict[str, int], reader: ProgressReader) -> l
     else:
         Store(settings).close()
     if "kafka" in ports:
-        kafka = kafka_service(home, cache, ports["kafka"], ports["kafka-controller"])
+        password = settings.kafka_password.get_secret_value()
+        kafka = kafka_service(home, cache, ports["kafka"], ports["kafka-controller"], password=password)
         services.append(replace(kafka, ready=lambda: kafka.ready() and _has_topics(settings)))
     else:
         ensure_topics(settings)
