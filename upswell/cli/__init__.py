@@ -16,6 +16,7 @@ COMMANDS = {
     "token": "token",
     "ingest": "ingest",
     "top": "top",
+    "sample": "sample",
     "simulate": "simulate",
     "stream": "stream",
     "serve": "serve",
