@@ -27,7 +27,7 @@ class Crowds:
         return self.min_authors - 1
 
     def column(self, name: str) -> np.ndarray:
-        return self.candidates.shape[:, SHAPE.index(name)].astype(float)
+        return self._shape[:, SHAPE.index(name)].astype(float)
 
     def count(self, name: str) -> np.ndarray:
         """The authors that one of the shares in `SHAPE` stands for."""
@@ -59,7 +59,7 @@ class Crowds:
     @cached_property
     def marks(self) -> np.ndarray:
         """Each crowd's signature, filled up with zeros."""
-        return self.candidates.shape[:, -SIGNATURE:].astype(np.int32)
+        return self._shape[:, -SIGNATURE:].astype(np.int32)
 
     def people(self, rows: np.ndarray) -> np.ndarray:
         """The distinct marks of these rows: a sample of their accounts in which each counts once."""
@@ -93,6 +93,12 @@ class Crowds:
             shared[rows[part]] = np.partition(overlaps, -tags, axis=1)[:, -tags]
         whole = self.marks[:, -1] == 0  # the signature has all the voters
         return self.scaled(shared, np.where(whole, self.candidates.authors, SIGNATURE))
+
+    @cached_property
+    def _shape(self) -> np.ndarray:
+        """An older view has fewer columns, and zeros say that nothing is known."""
+        shape = self.candidates.shape
+        return np.pad(shape, ((0, 0), (0, lacking))) if (lacking := len(SHAPE) - shape.shape[1]) else shape
 
     @cached_property
     def _sampled(self) -> np.ndarray:
