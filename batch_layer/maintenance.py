@@ -6,6 +6,7 @@ be fenced, and could part the rows of a post. Vacuum commits nothing, so it is s
 
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
 from urllib.parse import unquote
 
@@ -70,10 +71,10 @@ def compact_indexes(engine: Engine, catalog: DeltaCatalog, job_state: JobState) 
     return replaced
 
 
-def vacuum(catalog: DeltaCatalog, job_state: JobState, hours: int = KEEP_REPLACED_HOURS) -> int:
+def vacuum(catalog: DeltaCatalog, job_state: JobState, hours: int = KEEP_REPLACED_HOURS, tables: Sequence[Table] = (MESSAGES, STARTS, *OF_BATCH)) -> int:
     """Removes files that were replaced, or never committed, that long ago. Returns their number."""
     unused = []
-    for table in (MESSAGES, STARTS, *OF_BATCH):
+    for table in tables:
         if found := catalog.find(table):
             # A dry run only lists them, where a real one would also commit to the table's log.
             paths = found.vacuum(hours, dry_run=True, enforce_retention_duration=False, full=True)

@@ -11,6 +11,7 @@ from batch_layer import maintenance
 from batch_layer.aggregate.step import count, mark_asked, settle
 from batch_layer.aggregate.uses import Interval
 from batch_layer.checks import CheckFailed, audit, require
+from batch_layer.erasure.step import erase_users
 from batch_layer.ingest.migration import migrate, migrate_runs
 from batch_layer.ingest.step import ingest_new
 from batch_layer.publish.reports import report
@@ -121,7 +122,8 @@ def _compute(
     if step == "upkeep":
         _maintain(run, thorough=True)
         return
-    archived = ingest_new(run, patient=step != "rebuild")
+    archived, erasures = ingest_new(run, patient=step != "rebuild")
+    erase_users(run, erasures)
     if not run.job_state.messages:
         run.say("The archive holds no events yet, so there is nothing to publish.")
         return

@@ -20,6 +20,7 @@ from pyspark.sql.streaming import StreamingQuery
 
 from batch_layer.archive.end_offsets import last_request
 from batch_layer.archive.positions import ARCHIVE_LOCK, Archived, resume, topic_ids
+from batch_layer.archive.swaps import commit_swaps
 from batch_layer.runtime.job_state import load_job_state
 from batch_layer.tables import MESSAGES, STARTS
 from upswell.clock import now
@@ -93,6 +94,7 @@ class Archive:
         try:
             while not self._stop.is_set():
                 self._lock.confirm()
+                commit_swaps(self._catalog)
                 before, request, clock = request, last_request(self._catalog), time.monotonic()
                 if request != before or clock - looked >= BACKLOG_SECONDS:
                     looked, held = clock, self._held()

@@ -86,6 +86,9 @@ class HashIndex:
                 found.append(self._probe(catalog, file, wanted))
         return self._frame(found)
 
+    def read(self, catalog: DeltaCatalog, file: IndexFile) -> pl.DataFrame:
+        return self._frame([self._items(catalog, file, self.record, np.array([0]), np.array([file.rows]))[0]])
+
     def merge(self, catalog: DeltaCatalog, files: Sequence[IndexFile], keys: Stretch) -> list[IndexFile]:
         """One file, of what these files hold in a stretch of keys."""
         found = [np.empty(0, self.record)]

@@ -12,7 +12,7 @@ _TEXTS = dict.fromkeys(("action", "subject", "key", "target", "note"), pl.String
 
 
 def write_decisions(run: RunContext, decisions: list[Decision]) -> None:
-    stand = sorted(one for one in standing(decisions).values() if one.action not in LIFTS)
+    stand = sorted(one for one in standing(decisions).values() if one.action not in (*LIFTS, "erase"))
     if (digest := hash_text(repr(stand)) if stand else 0) == run.job_state.decisions:
         return
     ends = alias_ends(one for one in stand if one.action == "alias")

@@ -23,6 +23,7 @@ from upswell.core.events.decoding import decode_messages
 from upswell.core.events.deduplication import deduplicate, kind_numbers
 from upswell.core.events.parsing import check_events
 from upswell.core.hashing import hash_text
+from upswell.core.moderation.rules import Rules, without_erased
 from upswell.storage.delta.catalog import DeltaCatalog
 
 SHARD_MESSAGES = 750_000
@@ -37,7 +38,7 @@ def ingest(engine: Engine, catalog: DeltaCatalog, job_state: JobState, unread: l
     changed: Counter[int] = Counter()
     for ingested in engine.exchange(
         engine.bundles(unread, SHARD_MESSAGES),
-        partial(_scatter, catalog, shards),
+        partial(_scatter, catalog, shards, Rules(erased=job_state.erased)),
         shards,
         partial(_gather, shard, shards),
     ):
@@ -47,9 +48,9 @@ def ingest(engine: Engine, catalog: DeltaCatalog, job_state: JobState, unread: l
     require("messages with an outcome", sum(job_state.accounts().values()), job_state.messages)
 
 
-def _scatter(catalog: DeltaCatalog, shards: int, parts: list[Unread]) -> Iterator[ShuffleBlock]:
+def _scatter(catalog: DeltaCatalog, shards: int, erasures: Rules, parts: list[Unread]) -> Iterator[ShuffleBlock]:
     # A task's messages are split all at once, so that shuffle blocks stay few with any number of shards.
-    parsed = join_blocks(_parsed(part, raw) for part in parts for raw in read_messages(catalog, part))
+    parsed = join_blocks(_parsed(part, raw, erasures) for part in parts for raw in read_messages(catalog, part))
     if not parsed:
         return
     posts, uses, copies = _without_copies(parsed["posts"], parsed["uses"])
@@ -63,9 +64,9 @@ def _scatter(catalog: DeltaCatalog, shards: int, parts: list[Unread]) -> Iterato
         yield number, {"posts": rows, "uses": their_uses.get(number, uses.clear())}
 
 
-def _parsed(part: Unread, raw: pl.DataFrame) -> Frames:
+def _parsed(part: Unread, raw: pl.DataFrame, erasures: Rules) -> Frames:
     fields = decode_messages(raw["value"])
-    messages = check_events(fields, raw["received"])
+    messages = without_erased(check_events(fields, raw["received"]), erasures)
     posts = messages.posts.hstack(raw.select("offset", "received")).with_columns(
         ordinals(pl.Series(fields.columns["postId"])),
         pl.col("post").reinterpret(signed=True),

@@ -12,19 +12,23 @@ from batch_layer.ingest.messages import ingest
 from batch_layer.ingest.rule_changes import adopt_rules, archived_decisions
 from batch_layer.runtime.context import RunContext
 from upswell.core.errors import Unavailable
+from upswell.core.moderation.decisions import Decision
+from upswell.core.moderation.erasure import scrubbed
 from upswell.core.moderation.rules import Rules
 from upswell.core.wording import counted
 from upswell.storage.decisions import restore
 from upswell.storage.locks import named_lock
 
 
-def ingest_new(run: RunContext, patient: bool) -> Archived:
-    """One that is not `patient` goes on without Kafka or the archive."""
+def ingest_new(run: RunContext, patient: bool) -> tuple[Archived, list[Decision]]:
+    """Returns the erasures too. One that is not `patient` goes on without Kafka or the archive."""
     job_state, settings = run.job_state, run.settings
     archived, kafka_ends = _catch_up(run, patient)
     ends = kafka_ends.ends(archived) if kafka_ends else {}
     moderation = pl.col("topic") == settings.moderation_topic
     decisions = archived_decisions(run.catalog, unread(archived, moderation, {}, ends))
+    erasures = [one for one in decisions if one.action == "erase"]
+    decisions = scrubbed(decisions, erasures)
     run.store.write_as_of(None)  # the API writes these rows too
     restore(run.store, decisions)
     if job_state.zone != settings.report_zone:
@@ -33,7 +37,7 @@ def ingest_new(run: RunContext, patient: bool) -> Archived:
     rules = Rules.from_decisions(decisions)
     adopt_rules(run.engine, run.catalog, job_state, rules)
     write_decisions(run, decisions)
-    job_state.blocked = sorted(rules.blocked)
+    job_state.blocked, job_state.erased = sorted(rules.blocked), rules.erased
     if parts := unread(archived, pl.col("topic") == settings.kafka_topic, job_state.offsets, ends):
         run.say("Taking in new messages.")
         before = job_state.messages
@@ -45,7 +49,7 @@ def ingest_new(run: RunContext, patient: bool) -> Archived:
         run.say(f"Took in {counted(job_state.messages - before, 'message')}.")
     job_state.read_until = max(job_state.read_until, kafka_ends.at if kafka_ends else archived.read_until())
     run.commit()
-    return archived
+    return archived, erasures
 
 
 def _catch_up(run: RunContext, patient: bool) -> tuple[Archived, EndOffsets | None]:

@@ -72,13 +72,18 @@ def publish_views(run: RunContext) -> None:
     run.commit()
 
     # A request may have read the row before this one a moment ago, so that version stays too.
-    shown, kept = {state.version, before.version}, {state.baselines, before.baselines}
+    expire_views(store, state, before)
+    run.say(f"Published the views. Counts are exact until {iso(state.cutoff)}.")
+
+
+def expire_views(store: Store, *states: BatchState) -> None:
+    """Drops every version but these."""
+    shown, kept = {state.version for state in states}, {state.baselines for state in states}
     store.delete(BATCH_INPUTS, [(str(old), "") for old in versions(store, RECENT_HOURS) - shown])
     expire(store, RECENT_HOURS, shown)
     for old in versions(store, BASELINE) - kept:
         drop_known_authors(store, old)
     expire(store, BASELINE, kept)
-    run.say(f"Published the views. Counts are exact until {iso(state.cutoff)}.")
 
 
 def _inputs(run: RunContext, archived: Archived) -> BatchInputs:

@@ -17,6 +17,7 @@ from batch_layer.days import hours_of
 from batch_layer.runtime.private_files import FOLDER, IndexFile
 from batch_layer.tables import OF_BATCH
 from upswell.core.errors import Superseded
+from upswell.core.moderation.erasure import Erased
 from upswell.core.moderation.rules import Rules
 from upswell.core.views import BatchState
 from upswell.storage.delta.catalog import DeltaCatalog
@@ -79,6 +80,7 @@ class JobState(msgspec.Struct):
     # What the counts follow, once nothing is owed.
     zone: str = "UTC"
     banned: list[int] = []
+    erased: Erased = Erased()
     aliases: dict[int, tuple[int, str]] = {}  # tag → its target, and the target's spelling
     decisions: int = 0  # a hash of those in the table
     blocked: list[int] = []

@@ -174,3 +174,21 @@ class Logged(Model):
 class Log(Model):
     log: list[Logged]
     total: int
+
+
+class Removed(Model):
+    """Archived messages, the posts and searches among them, and the decisions that were about the user."""
+
+    messages: int
+    posts: int
+    decisions: int
+
+
+class Erasure(Model):
+    """`removed` is whole once it is `done`. `kafkaExpiresAt` is null if the topic drops nothing by age."""
+
+    status: Literal["pending", "done"]
+    pseudonym: str
+    asked_at: Time
+    removed: Removed
+    kafka_expires_at: Time | None

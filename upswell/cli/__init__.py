@@ -23,6 +23,7 @@ COMMANDS = {
     "batch": "batch",
     "report": "report",
     "moderate": "moderate",
+    "erase": "erase",
 }
 
 

@@ -79,7 +79,7 @@ def test_a_block_that_cassandra_lacks_holds_from_the_first_answer(site):
 def test_every_call_needs_the_admin_token(site):
     paths = site.client.get("/openapi.json").json()["paths"]
     calls = [(method, path) for path in paths if "/admin/" in path for method in paths[path]]
-    assert len(calls) == 18
+    assert len(calls) == 20
     for method, path in calls:
         for headers in ({}, INGEST):
             assert site.client.request(method, path, headers=headers).status_code in (401, 403), path
@@ -285,6 +285,19 @@ def test_the_log_has_every_decision_and_undo_goes_back_one_step(site, command):
     assert json.loads(command("log", "--search", "logged", "--json")) == log()
     page = site.admin("GET", "log", params={"q": "logged", "action": "alias", "offset": 2, "limit": 1}).json()
     assert page == {"log": [first], "total": 3}
+
+
+def test_an_erased_user_is_out_of_the_decisions_and_the_accounts_at_once(site):
+    send(site, [post(0, "leaver", "Leaving"), post(0, "stayer", "Leaving")])
+    site.admin("PUT", "bans/leaver", json={"note": "leaver asked"})
+    assert site.admin("GET", "users/leaver").status_code == 404
+    answer = site.admin("DELETE", "users/leaver")
+    assert (answer.status_code, answer.json()["status"]) == (202, "pending")
+    assert site.admin("GET", "users/leaver").json() == answer.json()
+    for path in ("log", "bans", "hashtags/Leaving/authors"):
+        assert "leaver" not in site.admin("GET", path).text
+    assert [one["action"] for one in site.admin("GET", "log", params={"q": answer.json()["pseudonym"]}).json()["log"]] == ["erase", "ban"]
+    assert site.admin("GET", "hashtags/Leaving/authors").json()["total"] == 1
 
 
 def test_every_command_has_an_example():
