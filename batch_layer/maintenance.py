@@ -71,7 +71,12 @@ def compact_indexes(engine: Engine, catalog: DeltaCatalog, job_state: JobState) 
     return replaced
 
 
-def vacuum(catalog: DeltaCatalog, job_state: JobState, hours: int = KEEP_REPLACED_HOURS, tables: Sequence[Table] = (MESSAGES, STARTS, *OF_BATCH)) -> int:
+def vacuum(
+    catalog: DeltaCatalog,
+    job_state: JobState,
+    hours: int = KEEP_REPLACED_HOURS,
+    tables: Sequence[Table] = (MESSAGES, STARTS, *OF_BATCH),
+) -> int:
     """Removes files that were replaced, or never committed, that long ago. Returns their number."""
     unused = []
     for table in tables:

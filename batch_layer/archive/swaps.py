@@ -1,4 +1,4 @@
-"""Copy-on-write for the archive: batch writes the replacement of a file, and the table's one writer commits it.
+"""Copy-on-write for the archive: batch writes a file's replacement, and the table's one writer commits it.
 
 That is the running archive, between two of its queries, or else batch under the archive's lock. A swap whose
 old file has been compacted meanwhile is dropped, so no message is ever lost or doubled.

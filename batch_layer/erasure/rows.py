@@ -73,7 +73,8 @@ def remove_posts(run: RunContext, posts: Posts, since: int) -> set[int]:
         [rows.select("post", "time", "author", "search", place()) for rows in (uses, untagged)]
     ).unique("post")
     outcomes = Counter(job_state.outcomes)
-    outcomes.subtract(search=int(firsts["search"].sum()), without_tags=len(untagged), erased=-len(firsts))
+    outcomes.subtract({"search": int(firsts["search"].sum()), "without_tags": len(untagged)})
+    outcomes["erased"] += len(firsts)
     job_state.outcomes = dict(outcomes)
     job_state.authors = sorted(set(job_state.authors).difference(firsts["author"]))
     _remove_from_indexes(run, ids, firsts["place"].unique())

@@ -48,9 +48,13 @@ def ingest(engine: Engine, catalog: DeltaCatalog, job_state: JobState, unread: l
     require("messages with an outcome", sum(job_state.accounts().values()), job_state.messages)
 
 
-def _scatter(catalog: DeltaCatalog, shards: int, erasures: Rules, parts: list[Unread]) -> Iterator[ShuffleBlock]:
+def _scatter(
+    catalog: DeltaCatalog, shards: int, erasures: Rules, parts: list[Unread]
+) -> Iterator[ShuffleBlock]:
     # A task's messages are split all at once, so that shuffle blocks stay few with any number of shards.
-    parsed = join_blocks(_parsed(part, raw, erasures) for part in parts for raw in read_messages(catalog, part))
+    parsed = join_blocks(
+        _parsed(part, raw, erasures) for part in parts for raw in read_messages(catalog, part)
+    )
     if not parsed:
         return
     posts, uses, copies = _without_copies(parsed["posts"], parsed["uses"])

@@ -69,7 +69,7 @@ def undo(backend: Backed, by: Holder, body: shapes.Undo) -> shapes.Changed:
 
 @router.delete("/users/{userId:path}", status_code=202)
 def erase(backend: Backed, by: Holder, user: UserId) -> shapes.Erasure:
-    """Erases a user, for good. The stream starts on it at once, and the tables follow in the next batch run."""
+    """Erases a user, for good. The stream starts at once, and the tables follow in the next batch run."""
     with blaming("userId"):
         erasures.request(backend.settings, backend.store(), backend.sender, [user], by)
     backend.refresh()

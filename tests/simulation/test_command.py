@@ -25,7 +25,7 @@ def test_a_file_holds_what_a_pipe_gets_and_what_was_planted(tmp_path):
     assert lines == run(*STRETCH).stdout_bytes != run(*STRETCH, "--seed", 1).stdout_bytes
     planted = [json.loads(line) for line in (tmp_path / "planted.jsonl").read_bytes().splitlines()]
     assert {plant["kind"] for plant in planted} >= {"story", "bots", "evergreen", "weekly", "daily"}
-    assert all(plant["hashtag"].encode() in lines for plant in planted[-2:-1])
+    assert planted[-2]["hashtag"] and planted[-2]["hashtag"].encode() in lines
 
 
 def test_live_traffic_continues_the_history_and_keeps_to_the_clock():

@@ -7,7 +7,7 @@ import pytest
 from tests.support.oracle import exact_counts, fold
 from upswell.core.events.parsing import parse_messages
 from upswell.core.windows import DAY, HOUR, MINUTE
-from upswell.simulation import plants, world
+from upswell.simulation import attacks, plants, world
 from upswell.simulation.traffic import Simulation, messages
 
 MONDAY = 1_772_409_600_000
@@ -99,3 +99,22 @@ def test_by_default_stories_and_bots_are_under_way_at_any_time():
         kinds = Counter(plant.kind for plant in simulation.planted(now - 1, now) if fold(plant.tag) in listed)
         assert kinds["story"] >= 2
         assert kinds["bots"] >= 1
+
+
+def test_attacks_are_laid_over_the_same_traffic(day):
+    hostile = Simulation(seed=3, rate=0.3, attacks_per_day=8)
+    attacked = posts(MONDAY, MONDAY + DAY, hostile)
+    assert attacked.filter(pl.col("userId").str.starts_with("u")).equals(day)
+    assert parse_messages(messages(attacked), attacked["sent"]).posts["reason"].null_count() == len(attacked)
+    planted = hostile.planted(MONDAY, MONDAY + DAY)
+    assert {plant.style for plant in planted} >= attacks.STYLES.keys()
+    stories = {
+        plant.tag for plant in hostile.planted(MONDAY - DAY, MONDAY + 2 * DAY) if plant.kind == "story"
+    }
+    assert {plant.tag for plant in planted if plant.kind == "attack"} <= stories
+    assert (
+        not attacked.select("postId", "kind")
+        .filter(pl.col("postId").str.contains("-p"))
+        .is_duplicated()
+        .any()
+    )

@@ -57,6 +57,7 @@ def test_workers_that_decide_at_once_lose_nothing(site):
 
 def test_a_block_from_a_fast_clock_can_be_lifted(site):
     restore(site.other, [Decision(at=now() + 3_600_000, action="block", subject="early")])
+    assert tag_hash("early") in load_rules(site.other).blocked
     site.decide(asked("unblock", "early"))
     assert tag_hash("early") not in load_rules(site.other).blocked
 

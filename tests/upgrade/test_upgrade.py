@@ -4,6 +4,7 @@ import json
 
 import polars as pl
 import pytest
+from pydantic import SecretStr
 
 from tests.support.oracle import fold
 from tests.upgrade.scene import (
@@ -17,6 +18,9 @@ from tests.upgrade.scene import (
     public_counts,
     true_list,
 )
+from upswell.core.errors import Unavailable
+from upswell.storage.cassandra.store import Store
+from upswell.storage.kafka import ensure_topics
 
 pytestmark = [pytest.mark.servers, pytest.mark.own_servers]
 STAGES = "old", "api_only", "opened", "continued", "corrected"
@@ -150,3 +154,11 @@ def test_nothing_is_reported_as_wrong_or_lost(corrected):
     assert (status["problems"], status["gaps"]) == ([], [])
     assert {service["restarts"] for service in status["services"].values()} == {0}
     assert not any(answer["stale"] for _, answer in corrected.lists)
+
+
+def test_the_servers_now_need_their_generated_passwords(opened):
+    settings = opened.platform.settings
+    with pytest.raises(Unavailable, match="credentials"):
+        Store(settings.model_copy(update={"cassandra_password": SecretStr("cassandra")}))
+    with pytest.raises(Unavailable):
+        ensure_topics(settings.model_copy(update={"kafka_protocol": "PLAINTEXT"}), timeout=1)

@@ -105,23 +105,15 @@ class YearReport(msgspec.Struct, rename="camel", kw_only=True):
 E = TypeVar("E", bound=Entry)
 
 
-def for_readers(
-    report: YearReport, blocked: Container[int], k: int = DEFAULT_TOP, min_authors: int = 1
-) -> YearReport:
-    """Drops blocked tags and those of too few authors, cuts each list to its length, and ranks it."""
-    lists = ("moments", "newcomers", "risers", "fallers", "streaks")
-    too_few = {entry.hashtag for entry in (*report.top, *report.newcomers) if entry.authors < min_authors}
+def for_readers(report: YearReport, blocked: Container[int], k: int = DEFAULT_TOP) -> YearReport:
+    """Drops the blocked tags, cuts each list to its length, and numbers the ranks."""
 
     def shown(entries: list[E], length: int) -> list[E]:
-        entries = [
-            entry
-            for entry in entries
-            if entry.hashtag not in too_few and getattr(entry, "authors", min_authors) >= min_authors
-        ]
         hidden = shows_blocked([entry.hashtag for entry in entries], blocked)
         allowed = [entry for entry, is_hidden in zip(entries, hidden, strict=True) if not is_hidden]
         return [replace(entry, rank=rank) for rank, entry in enumerate(allowed[:length], 1)]
 
+    lists = ("moments", "newcomers", "risers", "fallers", "streaks")
     groups = ("months", "regions", "languages")
     return replace(
         report,

@@ -1,4 +1,4 @@
-"""Starts a launcher in the background, and stops one, from another process."""
+"""Daemon control: starts a launcher in the background, and stops it or the orphans that it left."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""The room that is left where an installation writes, and what a full disk leaves behind."""
+"""Disk-full detection, and recovery from the empty commit log that a full disk leaves in Cassandra."""
 
 import shutil
 from pathlib import Path

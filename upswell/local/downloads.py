@@ -1,4 +1,4 @@
-"""Gets all that a start needs, before the first server is started."""
+"""Downloads Java, the jars and Airflow into the cache, before the first server starts."""
 
 from upswell.jvm.jars import CASSANDRA, KAFKA, fetch, spark_bundles
 from upswell.jvm.java import java_home

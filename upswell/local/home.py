@@ -1,4 +1,7 @@
-"""What the launcher keeps in a home, for the other commands and for its own next start."""
+"""The launcher's files in a home: its pid record, its lock file and the generated settings.
+
+One launcher holds a home at a time. Files are replaced atomically, and only their owner can read them.
+"""
 
 import json
 import os
@@ -13,6 +16,7 @@ import psutil
 from filelock import FileLock, Timeout
 
 from upswell.core.errors import UpswellError
+from upswell.jvm.scratch import free_memory
 from upswell.local.batch.schedule import LastRun
 from upswell.local.supervision.processes import is_running
 from upswell.settings import LOCAL_FILE, read_toml
@@ -145,5 +149,6 @@ def write_private(path: Path, content: bytes) -> None:
 def clear(home: Path, record: Record) -> None:
     """Records that nothing runs, so that other commands say so at once instead of timing out."""
     write_record(home, Record(ports=record.ports, last_batch=record.last_batch))
+    free_memory(home)
     if (home / LOCAL_FILE).exists():
         write_local_settings(home)

@@ -1,4 +1,6 @@
-"""The process behind `upswell up`: it holds a home and keeps the platform running in it."""
+"""The control loop of `upswell up`: it supervises the services, schedules batch, and is a watchdog for the
+stream. When it returns, nothing that it started is running.
+"""
 
 import os
 import shutil

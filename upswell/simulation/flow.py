@@ -1,4 +1,4 @@
-"""Traffic paced by the clock."""
+"""Real-time replay: yields each simulated message once, and none before its time."""
 
 import time
 from collections.abc import Iterator

@@ -1,4 +1,7 @@
-"""What a simulation plants in its traffic, which a trend detector should find or pass over."""
+"""The ground truth of a simulation: planted stories, bot campaigns, regular tags and surges.
+
+Each follows from the seed and its time slot alone, so no stretch depends on an earlier one.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

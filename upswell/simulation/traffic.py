@@ -1,4 +1,6 @@
-"""Seeded traffic. It is a function of the clock, so stretches that are asked for apart join up exactly."""
+"""A deterministic traffic generator. Posts follow from the seed and the time, so adjacent ranges that are
+generated separately have no gap or overlap.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

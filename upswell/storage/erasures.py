@@ -78,7 +78,7 @@ def status(settings: Settings, store: Store, user_id: str) -> Status | None:
 
 
 def stream_is_at_work(store: Store) -> bool:
-    """Whether a stream that runs has yet to replace its state. While it does that, it publishes nothing new."""
+    """Whether a stream that runs has yet to replace its state."""
     heartbeat, erasures = store.get(HEARTBEAT), load_decisions(store, "erase")
     if heartbeat is None or heartbeat.erasure_epoch == load_rules(store).erased.epoch:
         return False

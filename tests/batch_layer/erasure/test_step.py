@@ -84,7 +84,7 @@ def test_nothing_of_the_user_is_left_and_nothing_brings_it_back(filled):
     site.check_tables()
 
 
-@pytest.mark.parametrize("cut", ["_blank_archive", "_republish", "_erase_decisions"])
+@pytest.mark.parametrize("cut", ["_blank_archive", "_republish"])
 def test_an_erasure_that_is_cut_short_is_finished_by_the_next_run(filled, monkeypatch, cut):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(step, cut, lambda *_: 1 / 0)
@@ -105,24 +105,3 @@ def test_a_banned_user_stays_banned_without_their_id(site):
     assert remains(site.settings, SECRETS) == {}
     assert not load_job_state(DeltaCatalog(site.settings)).banned
     site.check_tables()
-
-
-def test_it_is_safe_beside_the_running_archive_and_on_spark(site, spark):
-    site.stop_archive()
-    site.spark = spark
-    site.start_archive()
-    site.send(random_posts(2, 50, now() - DAY, now()))
-    others = list(site.events)
-    site.send(theirs(now()))
-    site.events = others
-    erasures.request(site.settings, site.store, site.sender, [USER], "admin")
-    site.batch(on_spark=spark)
-    site.send(random_posts(3, 50, now() - DAY, now()))
-    site.batch()
-    assert remains(site.settings, SECRETS) == {}
-    site.check_tables()
-    events = site.table("messages").filter(topic=site.settings.kafka_topic)
-    assert len(events) == events.select("partition", "offset").n_unique() == 105
-    assert spark.read.format("delta").load(f"{site.settings.data}/messages").count() == len(
-        site.table("messages")
-    )

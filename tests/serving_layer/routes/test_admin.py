@@ -296,7 +296,10 @@ def test_an_erased_user_is_out_of_the_decisions_and_the_accounts_at_once(site):
     assert site.admin("GET", "users/leaver").json() == answer.json()
     for path in ("log", "bans", "hashtags/Leaving/authors"):
         assert "leaver" not in site.admin("GET", path).text
-    assert [one["action"] for one in site.admin("GET", "log", params={"q": answer.json()["pseudonym"]}).json()["log"]] == ["erase", "ban"]
+    assert [
+        one["action"]
+        for one in site.admin("GET", "log", params={"q": answer.json()["pseudonym"]}).json()["log"]
+    ] == ["erase", "ban"]
     assert site.admin("GET", "hashtags/Leaving/authors").json()["total"] == 1
 
 

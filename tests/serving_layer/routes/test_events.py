@@ -56,7 +56,7 @@ def test_concurrent_posts_each_get_their_own_outcome(api, api_settings):
         (b'{"postId": "bad\xff"}', 400, "body"),
         (b"[" * 100_000, 400, "body"),
         (event("bad").decode().encode("utf-16"), 400, "body"),
-        (gzip.compress(event("bad")), 400, "Content-Encoding"),
+        (gzip.compress(event("bad"), mtime=0), 400, "Content-Encoding"),
         (event("bad", text="x" * MAX_EVENT_BYTES), 413, "body"),
     ],
     ids=lambda value: str(value)[:24],

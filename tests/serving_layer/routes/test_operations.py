@@ -3,6 +3,7 @@ import socket
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
@@ -96,6 +97,20 @@ def test_several_workers_agree_and_their_metrics_add_up(settings):
         store.put(BATCH_STATE, BatchState(1, 0, now(), messages={"counted": 4}, live_error=0.0))
         Stream(store).publish({"global": {"Shown": 9, "Hidden": 9}}, lag=17)
         wait_for(lambda: api.put("/api/v1/admin/blocks/hidden", headers=ADMIN).is_success)
+
+        def listeners():
+            children = psutil.Process().children(recursive=True)
+            return [
+                child
+                for child in children
+                if child.status() != psutil.STATUS_ZOMBIE
+                and any(
+                    one.status == "LISTEN" and one.laddr.port == api.base_url.port
+                    for one in child.net_connections()
+                )
+            ]
+
+        wait_for(lambda: len(listeners()) >= 3)  # the two workers and their parent
 
         def agree():
             answers = [alone("GET", "/api/v1/trending") for _ in range(30)]

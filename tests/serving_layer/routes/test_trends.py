@@ -274,5 +274,5 @@ def test_mastodons_client_reads_our_trends(api, api_store, publish):
     raw = api.get("/api/v1/trends/tags?limit=50&offset=5").json()
     assert [tag["name"] for tag in raw] == [f"Tag{n}" for n in range(5, 25)]
     assert raw[0]["history"][0] == {"day": str(midnight // 1000), "uses": "190", "accounts": "95"}
-    api.get("/api/v1/trends/tags", headers={"Host": "elsewhere.example"})
-    assert "elsewhere" not in api.get("/api/v1/trends/tags").text
+    api.get("/api/v1/trends/tags?limit=3", headers={"Host": "elsewhere.example"})
+    assert "elsewhere" not in api.get("/api/v1/trends/tags?limit=3").text

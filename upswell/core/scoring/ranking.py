@@ -125,11 +125,6 @@ class Ranker:
         crowds = self.crowds
         return np.minimum(crowds.votes / np.maximum(crowds.voters, 1e-3), 1) * scoring.familiarity(crowds)
 
-    @property
-    def trends(self) -> np.ndarray:
-        """The candidates with enough authors for a trend."""
-        return self.candidates.authors >= self.policy.min_authors
-
     @cached_property
     def removed(self) -> np.ndarray:
         """What no sort shows."""

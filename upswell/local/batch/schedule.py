@@ -1,11 +1,14 @@
-"""When `upswell up` runs the batch layer. Times are Unix milliseconds."""
+"""The batch scheduler of `upswell up`: hourly runs, debounced runs on change, and exponential backoff.
+
+It does no I/O and reads no clock. Times are Unix milliseconds.
+"""
 
 import msgspec
 
 from upswell.core.windows import HOUR, MINUTE, SECOND, floor
 
 PAST_THE_HOUR = MINUTE
-QUIET = 8 * SECOND  # after this, a load of history or a round of bans is taken to be over
+QUIET = 8 * SECOND  # after this, a load of history or a series of bans is taken to be over
 LONGEST_WAIT = 10 * MINUTE  # for what never goes quiet, and between the runs that a trickle asks for
 SHORTEST_REST = RETRY = 30 * SECOND
 

@@ -1,4 +1,4 @@
-"""From the user's settings to the addresses and services of one installation."""
+"""The service graph of one installation: each service's port, readiness probe and dependencies."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Chooses ports that no other program, and no other home, is using or about to use."""
+"""Port allocation. A lock file reserves each port, so two homes that start at once never share one."""
 
 import random
 import socket
