@@ -19,6 +19,7 @@ from speed_layer.state.post_log import LogManifest, PostLog, chunk, column, join
 from speed_layer.state.scopes import Traffic
 from speed_layer.state.segments import SegmentStore
 from upswell.core.events.deduplication import is_copy
+from upswell.core.events.parsing import EDIT
 from upswell.core.live_pages import shard_of
 from upswell.core.moderation.rules import Rules
 from upswell.core.windows import HOUR, MINUTE, ONE_DAY, ONE_HOUR
@@ -64,7 +65,8 @@ def deduplicate(
         kept = history.filter(active & decides[len(rows) :])
     yield from router.traffic()
 
-    log.append([new.set_column(new.schema.get_field_index("kind"), "kind", pa.array(kinds)), kept])
+    logged = new.set_column(new.schema.get_field_index("kind"), "kind", pa.array(kinds))
+    log.append([_without_erased_edits(logged, history, micro_batch.rules), kept])
     horizon = max(settings.repeat_minutes * MINUTE, ONE_HOUR.length) + 2 * MINUTE
     log.expire(micro_batch.read_until - horizon, ONE_DAY.previous(micro_batch.read_until)[0] - HOUR)
     received = column(new, "received")
@@ -81,6 +83,15 @@ def deduplicate(
         forgotten_offsets=manifest.forgotten_offsets,
     )
     yield shard, report
+
+
+def _without_erased_edits(new: pa.Table, history: pa.Table, rules: Rules) -> pa.Table:
+    """An edit need not name its author, so one from before an erasure is logged only with its post."""
+    doubted = (column(new, "kind") == EDIT) & (column(new, "received") <= rules.erased.last_at)
+    if not doubted.any():
+        return new
+    posts = np.concatenate([column(one, "post")[is_copy(column(one, "kind"))] for one in (new, history)])
+    return new.filter(~doubted | among(column(new, "post"), posts))
 
 
 def _recounted(log: PostLog, micro_batch: MicroBatch, batch: BatchCount) -> np.ndarray:

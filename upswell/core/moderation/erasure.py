@@ -35,6 +35,7 @@ def salt_of(name: str) -> str:
 class Erased(msgspec.Struct, frozen=True):
     until: dict[str, dict[int, int]] = {}  # salt → salted hash → the time up to which messages are erased
     epoch: int = 0  # changes with each erasure
+    last_at: int = 0
 
     @classmethod
     def from_standing(cls, latest: Standing) -> "Erased":
@@ -45,7 +46,7 @@ class Erased(msgspec.Struct, frozen=True):
             time = FOR_GOOD if ban and ban.action == "ban" else one.at
             until.setdefault(salt_of(one.subject), {})[int(one.subject[-16:], 16)] = time
         checksum = zlib.crc32(msgspec.json.encode([(one.at, one.subject) for one in erasures]))
-        return cls(until, checksum + 1 if erasures else 0)
+        return cls(until, checksum + 1, erasures[-1].at) if erasures else cls()
 
     def __bool__(self) -> bool:
         return bool(self.until)
