@@ -116,6 +116,7 @@ module "airflow" {
   dags_folder = "${path.module}/../../dags"
   cluster_id  = module.spark["batch"].cluster_id
   report_zone = local.environment.UPSWELL_REPORT_ZONE
+  data_url    = local.environment.UPSWELL_DATA_URL
 }
 
 module "api" {

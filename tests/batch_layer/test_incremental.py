@@ -206,3 +206,12 @@ def test_baselines_from_daily_summaries_equal_those_from_the_tables(site, no_yea
         made.append((pack(baseline), load_known_authors(site.store, version).bits.tolist()))
     assert made[0] == made[1] and len(baseline.tags) and 0.5 < baseline.top_client < 1
     assert load_job_state(DeltaCatalog(site.settings)).summaries
+
+
+def test_spark_applies_corrections_to_the_carried_hours_and_the_reports(site, large, spark):
+    start = floor(now(), DAY) - DAY
+    site.send(random_posts(0, 150, start, start + DAY))
+    site.batch()
+    site.send([*map(delete, site.events[:5]), edit(site.events[6], "new")])
+    assert "Corrected the reports" in site.batch(on_spark=spark)
+    site.check_views(oracle.fold)

@@ -141,6 +141,7 @@ run "airflow" {
     dags_folder = "../../dags"
     cluster_id  = "j-BATCH"
     report_zone = "UTC"
+    data_url    = "s3://data/data"
   }
   assert {
     condition     = aws_mwaa_environment.this.webserver_access_mode == "PRIVATE_ONLY" && aws_mwaa_environment.this.kms_key == var.key_arn

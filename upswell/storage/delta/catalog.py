@@ -76,7 +76,9 @@ class DeltaCatalog:
     def upgrade(self, table: Table) -> None:
         """Gives a table of an older format today's columns and partitions, with no rows."""
         if not self.is_current(table):
-            self._create(table, "overwrite")
+            (self._snapshots or {}).pop(table.name, None)  # a later run may have done it meanwhile
+            if not self.is_current(table):
+                self._create(table, "overwrite")
 
     def describe(self, table: Table) -> None:
         """Adds the descriptions to a table that was made without them."""

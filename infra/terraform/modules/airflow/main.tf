@@ -87,6 +87,7 @@ resource "aws_mwaa_environment" "this" {
   airflow_configuration_options = {
     "core.dags_are_paused_at_creation" = "False"
     "upswell.command"                  = "/usr/local/bin/upswell-submit"
+    "upswell.data_url"                 = var.data_url
     "upswell.emr_cluster"              = var.cluster_id
     "upswell.report_zone"              = var.report_zone
   }

@@ -6,3 +6,4 @@ variable "code_bucket" { type = string }
 variable "dags_folder" { type = string }
 variable "cluster_id" { type = string }
 variable "report_zone" { type = string }
+variable "data_url" { type = string }
