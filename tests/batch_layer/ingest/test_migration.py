@@ -55,7 +55,9 @@ def test_counts_and_later_corrections_are_right_after_a_migration(site, no_years
     accounts = site.state.messages
     if change == "format":
         as_first_format(site)
-    site.delta("messages").delete(f"topic = '{site.settings.kafka_topic}' AND \"offset\" < 3")
+    fullest = site.table("messages")["partition"].mode()[0]  # its last message must stay, as in an expiry
+    expired = f"topic = '{site.settings.kafka_topic}' AND \"partition\" = '{fullest}' AND \"offset\" < 40"
+    site.delta("messages").delete(expired)
 
     assert "Migrating the tables" in site.batch()
     site.check()
