@@ -15,6 +15,7 @@ from upswell.storage.cassandra.store import Store
 from upswell.storage.cassandra.views import HEARTBEAT, LIVE_SCOPES, UNPUBLISHED, view_key
 
 CAUGHT_UP = 10 * SECOND
+READERS_MOVED_ON = 10 * SECOND  # an API reads the last generation's views until it sees the new heartbeat
 
 
 class Publisher:
@@ -26,6 +27,8 @@ class Publisher:
         self._scopes: list[str] | None = None
         self._served: Heartbeat | None = None
         self._published: Heartbeat | None = None
+        self._clean_at: int | None = None
+        self._most_shards = settings.shards
         self.cleaned = False  # whether the files and views of earlier generations are gone
 
     def views_lost(self) -> bool:
@@ -61,11 +64,19 @@ class Publisher:
             self._store.put(LIVE_SCOPES, self._scopes, self._generation)
         self._store.put(HEARTBEAT, beat)
         replaced, self._published, self._due, self._scopes = self._served, beat, set(), None
-        if not self.cleaned and self._checkpoint.current() == self._generation:
-            for old in self._checkpoint.others(self._generation):
-                drop_generation(self._store, old, max(beat.shards, replaced.shards if replaced else 1))
-                self._checkpoint.drop(old)
-            self.cleaned = True
+        self._most_shards = max(self._most_shards, replaced.shards if replaced else 1)
+        if not self.cleaned:
+            self._drop_earlier_generations(beat.computed_at)
+
+    def _drop_earlier_generations(self, now: int) -> None:
+        self._clean_at = self._clean_at or now + READERS_MOVED_ON
+        earlier = self._checkpoint.others(self._generation)
+        if (earlier and now < self._clean_at) or self._checkpoint.current() != self._generation:
+            return
+        for generation in earlier:
+            drop_generation(self._store, generation, self._most_shards)
+            self._checkpoint.drop(generation)
+        self.cleaned = True
 
     def _is_behind(self, beat: Heartbeat) -> bool:
         served = self._served

@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from speed_layer.micro_batch import MicroBatch, ScopeReport, SummaryReport
 from speed_layer.stages.candidates import LONGEST_LIST, share_of
+from speed_layer.stages.crowds import CROWD, Crowds
 from speed_layer.stages.curves import LATE_USE, late_uses
 from speed_layer.stages.views import LEADER, TooFewLeaders, Views
 from speed_layer.state.post_log import chunk, column, joined
@@ -46,10 +47,12 @@ class Manifest(msgspec.Struct):
     pending_uses: int = 0
     leaders: Segment | None = None  # `LEADER` rows, in order of scope
     late: Segment | None = None  # `LATE_USE` rows since the base, in order of key
+    crowds: dict[int, tuple[Segment, Segment]] = {}  # by view page, its `Crowds` at the last refresh
     short_tails: set[int] = set()  # pages with leaders only, as a backlog was being read
 
     def derived(self) -> list[Segment]:
-        return [*self.windows.derived(), *self.pending, *filter(None, [self.leaders, self.late])]
+        crowds = chain(*self.crowds.values())
+        return [*self.windows.derived(), *self.pending, *crowds, *filter(None, [self.leaders, self.late])]
 
 
 def aggregate(
@@ -153,7 +156,7 @@ class _Shard:
                 for corrections, uses, places in self._uses(changes):
                     if not (corrections and is_pending and micro_batch.batch_is_new):
                         touched.append(self._windows.add(uses, places, now, corrections))
-        manifest.pending, manifest.pending_uses, manifest.late = [], 0, None
+        manifest.pending, manifest.pending_uses, manifest.late, manifest.crowds = [], 0, None, {}
         days = [own for own in manifest.windows.ranges.values() if own.bucket == HOUR]
         touched.append(self._windows.rebase(now, self._cutoff))
         changed = {*page_of(np.concatenate(touched), TAIL_BITS).tolist(), *manifest.short_tails}
@@ -186,10 +189,18 @@ class _Shard:
         manifest, packed = self._manifest, dict.fromkeys(numbers.tolist(), b"")
         scopes = self._admitted[np.isin(page_of(self._admitted["id"], VIEW_BITS), numbers)]
         leaders, late = self._array(manifest.leaders, LEADER), self._array(manifest.late, LATE_USE)
-        for number, page in self._views.views(scopes, leaders, late):
+        for number, page, crowds in self._views.views(scopes, leaders, late, self._crowds):
+            manifest.crowds[number] = new_segment(crowds.rows), new_segment(crowds.text)
             page.tail = manifest.tails.get(number >> VIEW_BITS - TAIL_BITS, NO_TAIL)
             packed[number] = pack(page)
         return packed
+
+    def _crowds(self, numbers: list[int]) -> Crowds:
+        stored = [self._manifest.crowds[number] for number in numbers if number in self._manifest.crowds]
+        rows, text = (
+            [np.empty(0, np.uint8), *(self._segments.read(pair[side]) for pair in stored)] for side in (0, 1)
+        )
+        return Crowds(np.concatenate(rows).view(CROWD), np.concatenate(text))
 
     def _uses(self, changes: pa.Table) -> Iterator[tuple[bool, Uses, Places]]:
         """The changes to the counts, and then those to the corrections."""

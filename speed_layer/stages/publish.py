@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 
 import numpy as np
 
 from speed_layer.stages.candidates import Sums
-from speed_layer.state.windows import BEFORE, SINCE, previous
+from speed_layer.stages.crowds import Crowds, Text, refreshed
+from speed_layer.state.windows import SINCE, previous
 from upswell.core.live_pages import (
     BEFORE_CUTOFF,
     CORRECTIONS,
@@ -19,16 +21,15 @@ from upswell.core.live_pages import (
     blank_figures,
     page_of,
 )
-from upswell.core.scoring.shapes import shapes
-from upswell.core.scoring.signals import SAMPLE, SHAPE
+from upswell.core.scoring.signals import SAMPLE
 from upswell.core.sketches.grouping import Grouping
 from upswell.core.sketches.kernel import offsets_of
-from upswell.core.sketches.records import Detail, Records
-from upswell.core.windows import ONE_DAY, WINDOWS
+from upswell.core.sketches.records import Detail
+from upswell.core.windows import WINDOWS
 
 # A scope with this few pairs of a tag and an author since the cutoff hands them over, for an exact union.
 AUTHOR_PAIRS = 1_024
-DAY = PARTS.index(ONE_DAY.name)
+AuthorPairs = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -39,47 +40,45 @@ class Rows:
     figures: Figures
     totals: np.ndarray
     ceilings: np.ndarray
-    names: list[tuple[np.ndarray, np.ndarray]]  # by window: offsets and bytes
+    names: list[Text]  # by window
     has_authors: np.ndarray
     author_rows: np.ndarray
     author_hashes: np.ndarray
 
 
-def describe(totals: Sums, chosen: np.ndarray, *, ranked: bool) -> Rows:
-    """Only rows that will be `ranked` get what scores need: shapes, decayed and previous counts."""
+def view_rows(totals: Sums, chosen: np.ndarray, last: Crowds, suspect: np.ndarray) -> tuple[Rows, Crowds]:
+    """With what scores need: shapes, and decayed and previous counts. Also returns the next `last`."""
     rows = np.flatnonzero(chosen)
-    grouping, which = totals.grouping.take(rows), totals.which
-    figures = blank_figures(grouping.tags, len(SHAPE) * ranked)
-    records: dict[int, Records] = {}
-    for part, name in enumerate(PARTS):
-        if not which[name] and name not in WINDOWS:
-            continue
-        sums = totals.sums[name].take(rows)
-        figures.low[part], figures.high[part] = sums["low"], sums["high"] + grouping.unseen(which[name])
-        if ranked:
-            figures.decayed[part] = sums["decayed"]
-        # With nothing before the cutoff, the time since it is the whole window.
-        if name == SINCE and not which[BEFORE]:
-            records[part] = records[DAY]
-        else:
-            sampled = ranked and name in (*WINDOWS, SINCE)
-            records[part] = grouping.records(which[name], Detail.SAMPLE if sampled else Detail.COUNT)
-        figures.authors[part] = records[part].authors - (
-            records[part].retracted if part == CORRECTIONS else 0
-        )
-        if ranked and name in WINDOWS:
-            figures.previous[part] = totals.sums[previous(name)]["low"][rows].clip(0)
-            figures.shapes[part] = shapes(*records[part].sample())
-    _make_consistent(figures)
-    ceilings = [totals.grouping.ceilings(which[name], totals.sums[name], chosen) for name in PARTS]
-    return Rows(
-        grouping,
-        _narrowed(figures),
-        np.array([grouping.totals(which[name]) for name in PARTS]),
-        np.array(ceilings),
-        [records[part].text() for part in range(len(WINDOWS))],
-        *_author_pairs(grouping, records.get(SINCE_CUTOFF), ranked and bool(which[BEFORE] or which[SINCE])),
+    grouping, figures = _counted(totals, rows)
+    which = totals.which
+    exact = [
+        sum((grouping.parts[part].ceilings for part in which[name]), grouping.totals([])) == 0
+        for name in PARTS
+    ]
+    crowds = refreshed(
+        last, grouping, which, figures.low, np.array([*map(grouping.per_row, exact)]), suspect[rows]
     )
+    figures.authors[:], figures.shapes = crowds.rows["authors"].T, crowds.rows["shape"].swapaxes(0, 1)
+    for part, name in enumerate(PARTS):
+        figures.decayed[part] = totals.sums[name]["decayed"][rows]
+        if name in WINDOWS:
+            figures.previous[part] = totals.sums[previous(name)]["low"][rows].clip(0)
+    names = [crowds.names(window) for window in range(len(WINDOWS))]
+    pairs = _author_pairs(grouping, which[SINCE], figures.authors[SINCE_CUTOFF])
+    return _finished(totals, chosen, grouping, figures, names, pairs), crowds
+
+
+def tail_rows(totals: Sums, chosen: np.ndarray) -> Rows:
+    grouping, figures = _counted(totals, np.flatnonzero(chosen))
+    unions = cache(lambda parts: grouping.records(parts, Detail.COUNT))  # parts may have the same summaries
+    names = []
+    for part, name in enumerate(PARTS):
+        if totals.which[name] or name in WINDOWS:
+            records = unions(tuple(totals.which[name]))
+            figures.authors[part] = records.authors - (records.retracted if part == CORRECTIONS else 0)
+            names += [records.text()] if name in WINDOWS else []
+    pairs = np.zeros(len(grouping.scopes), np.bool_), np.empty(0, np.int64), np.empty(0, np.uint32)
+    return _finished(totals, chosen, grouping, figures, names, pairs)
 
 
 def pages(
@@ -115,6 +114,32 @@ def pages(
         yield int(numbers[first]), page
 
 
+def _counted(totals: Sums, rows: np.ndarray) -> tuple[Grouping, Figures]:
+    grouping = totals.grouping.take(rows)
+    figures = blank_figures(grouping.tags)
+    for part, name in enumerate(PARTS):
+        if parts := totals.which[name]:
+            figures.low[part] = totals.sums[name]["low"][rows]
+            figures.high[part] = totals.sums[name]["high"][rows] + grouping.unseen(parts)
+    return grouping, figures
+
+
+def _finished(
+    totals: Sums,
+    chosen: np.ndarray,
+    grouping: Grouping,
+    figures: Figures,
+    names: list[Text],
+    pairs: AuthorPairs,
+) -> Rows:
+    _make_consistent(figures)
+    ceilings = np.array(
+        [totals.grouping.ceilings(totals.which[name], totals.sums[name], chosen) for name in PARTS]
+    )
+    by_scope = np.array([grouping.totals(totals.which[name]) for name in PARTS])
+    return Rows(grouping, _narrowed(figures), by_scope, ceilings, names, *pairs)
+
+
 def _make_consistent(figures: Figures) -> None:
     """No count is negative, and no window shows less than a shorter one, which drops other tags than it."""
     low, high, authors = (table[:CORRECTIONS] for table in (figures.low, figures.high, figures.authors))
@@ -135,14 +160,10 @@ def _narrowed(figures: Figures) -> Figures:
     return figures
 
 
-def _author_pairs(
-    grouping: Grouping, since: Records | None, wanted: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _author_pairs(grouping: Grouping, since: list[int], authors: np.ndarray) -> AuthorPairs:
     """Which scopes are small, and the row and the hash of each of their authors since the cutoff."""
-    if since is None or not wanted:
-        return np.full(len(grouping.scopes), since is None), np.empty(0, np.int64), np.empty(0, np.uint32)
-    too_many = np.where(since.authors > SAMPLE, AUTHOR_PAIRS + 1, since.authors)
+    too_many = np.where(authors > SAMPLE, AUTHOR_PAIRS + 1, authors)
     small = np.diff(offsets_of(too_many)[grouping.offsets]) <= AUTHOR_PAIRS
-    rows = np.flatnonzero(grouping.per_row(small))
-    offsets, _, hashes, _ = since.take(rows).sample()
+    rows = np.flatnonzero(grouping.per_row(small) & (authors > 0))
+    offsets, _, hashes, _ = grouping.take(rows).records(since, Detail.SAMPLE).sample()
     return small, np.repeat(rows, np.diff(offsets)), hashes

@@ -1,6 +1,6 @@
 """One shard's view pages and tail pages, made a cache-sized chunk of scopes at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +13,9 @@ from speed_layer.stages.candidates import (
     choose_leaders,
     share_of,
 )
+from speed_layer.stages.crowds import Crowds
 from speed_layer.stages.curves import base_points, late_points
-from speed_layer.stages.publish import describe, pages
+from speed_layer.stages.publish import pages, tail_rows, view_rows
 from speed_layer.stages.retraction import among
 from speed_layer.state.windows import Layers, Windows
 from upswell.core.live_pages import PARTS, TAIL_BITS, VIEW_BITS, Page, page_of
@@ -57,7 +58,7 @@ class Views:
             used = np.any(
                 [totals.sums[name]["low"] != 0 for name in (ONE_DAY.name, PARTS[-1], *WINDOWS)], axis=0
             )
-            rows = describe(totals, leading if leaders_only else leading | used, ranked=False)
+            rows = tail_rows(totals, leading if leaders_only else leading | used)
             leaders = np.empty(np.count_nonzero(leading), LEADER)
             leaders["scope"], leaders["tag"] = (
                 grouping.per_row(grouping.scopes)[leading],
@@ -68,7 +69,14 @@ class Views:
         for summary, _ in buckets:
             summary.release()
 
-    def views(self, scopes: np.ndarray, leaders: np.ndarray, late: np.ndarray) -> Iterator[tuple[int, Page]]:
+    def views(
+        self,
+        scopes: np.ndarray,
+        leaders: np.ndarray,
+        late: np.ndarray,
+        last_crowds: Callable[[list[int]], Crowds],
+    ) -> Iterator[tuple[int, Page, Crowds]]:
+        """Each page with its number and its crowds, which `last_crowds` gives back at the next refresh."""
         layers: Layers = self.windows.layers()
         summaries = [keys_only(leaders["scope"], leaders["tag"]), *layers.summaries]
         which = {name: [1 + part for part in parts] for name, parts in layers.which.items()}
@@ -77,17 +85,21 @@ class Views:
             totals, changed = Sums.of(grouping, which, self.now), grouping.sums(changes, self.now)
             leading = grouping.present([0])
             # A tag that is left out can only have gained since the tail, so its count there is a bound.
-            chosen = leading | among(grouping.tags, self.pinned) | grouping.retracted(changes)
+            retracted = grouping.retracted(changes)
+            chosen = leading | among(grouping.tags, self.pinned) | retracted
             chosen |= choose_changed(totals, ~chosen, shards)
-            rows = describe(totals, chosen, ranked=True)
+            numbers = np.unique(page_of(grouping.scopes, VIEW_BITS)).tolist()
+            rows, crowds = view_rows(totals, chosen, last_crowds(numbers), retracted)
             lowered = np.diff(np.append(0, (leading & (changed["low"] < 0)).cumsum())[grouping.offsets])
             spare = share_of(LEADERS, shards) - share_of(LONGEST_LIST, shards)
             if ((lowered > 2 * spare) & rows.ceilings.any(axis=0)).any():
                 raise TooFewLeaders
             gained = grouping.ceilings(changes, changed, chosen)
-            yield from pages(
-                rows, late_points(rows.grouping, late, self.now), some, gained, VIEW_BITS, self.now
-            )
+            points, rest = late_points(rows.grouping, late, self.now), crowds
+            for number, page in pages(rows, points, some, gained, VIEW_BITS, self.now):
+                tags, text = len(page.figures.tags), sum(map(len, page.text))
+                yield number, page, Crowds(rest.rows[:tags], rest.text[:text])
+                rest = Crowds(rest.rows[tags:], rest.text[text:])
 
 
 def _chunks(

@@ -40,9 +40,6 @@ class Records:
     authors: np.ndarray
     retracted: np.ndarray  # authors with retractions only, whose posts are in another summary
 
-    def take(self, rows: np.ndarray) -> "Records":
-        return Records(self.words, self.starts[rows], self.authors[rows], self.retracted[rows])
-
     def sample(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Offsets, traits, hashes and posts of each record's sample. Not for `Detail.FULL`."""
         sizes = self.words[self.starts]
