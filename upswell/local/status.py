@@ -10,6 +10,7 @@ from upswell.jvm.logs import last_words, log_path
 from upswell.local.disks import full_disks
 from upswell.local.home import Entry, Record, launcher_pid, read_record, running_children
 from upswell.settings import Settings
+from upswell.storage.cassandra.reports import BATCH_RUN
 from upswell.storage.cassandra.store import Store
 from upswell.storage.cassandra.views import BATCH_STATE, HEARTBEAT
 from upswell.storage.gaps import worth_alerting
@@ -29,15 +30,20 @@ def platform_status(settings: Settings) -> dict[str, Any]:
     elif alive:
         problems.append("The launcher has died, so nothing is restarted. Run `upswell up` or `upswell down`.")
 
-    heartbeat = batch = None
+    heartbeat = batch = run = None
     if services["cassandra"]["state"] in ("running", "outside"):
         try:
             with Store(settings, timeout=5) as store:
-                heartbeat, batch = store.get(HEARTBEAT), store.get(BATCH_STATE)
+                heartbeat, batch, run = store.get(HEARTBEAT), store.get(BATCH_STATE), store.get(BATCH_RUN)
         except Unavailable as error:
             problems.append(str(error))
     progress = _progress(heartbeat, batch)
     problems += _shortfalls(heartbeat, batch)
+    if run and now() - run.started_at > HOUR:
+        problems.append(
+            f"The batch run `{run.command}` that started at {iso(run.started_at)} is overdue. "
+            f"It last said: {run.doing}"
+        )
     if record.last_batch.failed_at > (batch.finished_at if batch else 0):
         problems.append(f"The last batch run failed: {last_words(log_path(home, 'batch'))}")
     if deployed := record.pid is None and heartbeat is not None and now() - heartbeat.computed_at < MINUTE:
