@@ -111,7 +111,7 @@ class Settings(BaseSettings):
     sketch_width: Positive = 32_768
     """Columns of the count-min sketch that bounds the tags that a bucket dropped."""
     max_scopes: Positive = 10_000
-    """Regions and languages with live lists. Further ones count only in their parents."""
+    """Regions and languages with live lists. The busiest have them; others count only in their parents."""
     batch_messages: Positive = 4_000_000
     """Most messages in one micro-batch."""
 
