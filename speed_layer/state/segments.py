@@ -77,6 +77,7 @@ class SegmentStore:
         # A bucket's files are mapped from their copies in scratch.
         self._stored = scratch if self._remote else Path(folder)
         self._mapped: dict[Path, tuple[mmap.mmap, int]] = {}
+        self._spilled: set[str] = set()
         scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
 
     def summary(self, segment: Segment) -> Summary:
@@ -126,8 +127,16 @@ class SegmentStore:
         segment = new_segment(summary)
         if segment.size >= LARGE:
             self._write([segment], stored=False)
+            self._spilled.add(segment.file)
             del segment.__dict__["value"]
         return segment
+
+    def drop_spilled(self, used: Iterable[Segment]) -> None:
+        """Deletes what this task has spilled and merged again, so that a backlog doesn't fill scratch."""
+        for name in self._spilled - {segment.file for segment in used}:
+            self._spilled.remove(name)
+            self._mapped.pop(self._scratch / name, None)
+            (self._scratch / name).unlink()
 
     def save(self, segments: Iterable[Segment], *, stored: bool = False) -> None:
         """Gives a file to each that has none; with `stored`, one in the data store."""

@@ -28,6 +28,8 @@ GROWTH = 3  # a segment is at least this many times the size of those above it
 # this many times the room, and shrink only when those after them can tell which tags recur.
 ROOM = 4
 TINY = 32 * 1024
+# A few late posts on top of a full minute are not worth merging it again.
+SLACK, FEW_SEGMENTS = 1.5, 3
 
 Stack = list[Segment]
 Buckets = dict[int, Stack]  # by the start of each
@@ -134,6 +136,7 @@ class Windows:
                 stack = self.state.fresh.setdefault(start, [])
                 self._push(stack, [_singles(summary)], whole=roomy, roomy=roomy)
             touched.append(replace(summary, entries=summary.entries[:0]))
+        self._segments.drop_spilled([*self.state.lasting(), *self.state.derived()])
         return _scope_ids(touched)
 
     def rebase(self, now: int, cutoff: int | None) -> np.ndarray:
@@ -158,6 +161,7 @@ class Windows:
                 )
         moved = _scope_ids(self._summaries(crossed))
         self._age(now)
+        self._segments.drop_spilled([*state.lasting(), *state.derived()])
         return moved
 
     def layers(self) -> Layers:
@@ -190,11 +194,11 @@ class Windows:
     def _settle(self, now: int) -> Buckets:
         """Moves the buckets that are not in the 5m window from `fresh` to the rings, and returns them."""
         state, recent = self.state, FIVE_MINUTES.start(now)
-        limit = self._size.entries
+        limit = SLACK * self._size.entries
         settling = {}
         for start in [start for start in state.fresh if start < recent]:
             stack = state.fresh[start]
-            if len(stack) > 1 or sum(len(one.entries) for one in self._summaries(stack)) > limit:
+            if sum(len(one.entries) for one in self._summaries(stack)) > limit:
                 stack = self._merge(stack)
             settling[start] = stack
         for start, stack in settling.items():
@@ -208,7 +212,7 @@ class Windows:
         return settling
 
     def _add_to(self, stack: Stack, new: Stack) -> None:
-        if not stack and len(new) == 1:
+        if not stack and len(new) <= FEW_SEGMENTS:
             stack += new
         else:
             self._push(stack, new, whole=True)
