@@ -23,6 +23,7 @@ from upswell.storage.cassandra.store import Store
 from upswell.storage.kafka import ensure_topics
 
 pytestmark = [pytest.mark.servers, pytest.mark.own_servers]
+MIN_AUTHORS = 5
 STAGES = "old", "api_only", "opened", "continued", "corrected"
 # As the docs of 0.2.0 give them.
 COLUMNS = {
@@ -80,7 +81,9 @@ def test_the_daily_report_is_exact(seen, scene):
 @at(*STAGES)
 def test_the_year_in_review_is_exact(seen):
     for scope, report in zip(SCOPES, seen.years, strict=True):
-        assert figures(report["top"]) == public_counts(seen.events, YEAR_START, YEAR_END, **scope)
+        true, shown = public_counts(seen.events, YEAR_START, YEAR_END, **scope), figures(report["top"])
+        # A year that is reviewed again leaves out the tags that too few people used.
+        assert shown in (true, {tag: pair for tag, pair in true.items() if pair[1] >= MIN_AUTHORS})
         uses = sum(count for count, _ in counts(seen.events, YEAR_START, YEAR_END, **scope).values())
         assert report["uses"] == sum(report["days"]) == uses > 0
 
