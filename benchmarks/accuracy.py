@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.load import Load, uses, with_corrections
+from benchmarks.support.load import Load, uses, with_corrections
 from tests.support.shards import Shards
 from upswell.core.windows import MINUTE, SECOND, WINDOWS
 

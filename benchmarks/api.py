@@ -20,10 +20,10 @@ import httpx
 import numpy as np
 import psutil
 
-from benchmarks.load import Load, fill_topic, send_steadily
+from benchmarks.support.load import Load, fill_topic, send_steadily
 from tests.support import wait_for
-from tests.support.api import free_port, now
-from tests.support.platform import Platform
+from tests.support.services.api import free_port, now
+from tests.support.services.platform import Platform
 from upswell.core.windows import DAY, WINDOWS
 from upswell.storage.kafka import watermarks
 

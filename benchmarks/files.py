@@ -18,8 +18,8 @@ from pathlib import Path
 import polars as pl
 from confluent_kafka.admin import AdminClient
 
-from benchmarks.load import Load
-from tests.support.servers import given_servers, started_servers
+from benchmarks.support.load import Load
+from tests.support.services.servers import given_servers, started_servers
 from upswell.settings import Settings
 
 # The query does no more than these files need: no Unicode forms, no checks, and a plain pattern for tags.

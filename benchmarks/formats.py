@@ -16,7 +16,7 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.files import write_file
-from benchmarks.load import Load
+from benchmarks.support.load import Load
 
 PROJECT = Path(__file__).parents[1]
 # A platform's record is far larger than an event, so their files have this share of the posts.

@@ -12,8 +12,8 @@ os.environ["POLARS_MAX_THREADS"] = "1"  # as in Spark's workers
 
 import numpy as np
 
-from benchmarks.load import Load, with_corrections
 from benchmarks.speed import compile_kernels
+from benchmarks.support.load import Load, with_corrections
 from tests.support.shards import Shards
 from upswell.core.windows import SECOND
 from upswell.settings import Settings

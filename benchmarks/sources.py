@@ -20,12 +20,12 @@ import pyruhvro
 from confluent_kafka.schema_registry import Schema
 
 from benchmarks.files import servers_in
-from benchmarks.load import Load, fill_topic
 from benchmarks.speed import check_upswell, recent_load
+from benchmarks.support.load import Load, fill_topic
 from speed_layer.driver import keep_live, stream_session
 from tests.sources.topics import MockRegistry, create_topic, delete_topic, mock_registry
 from tests.sources.writers import avro_record
-from tests.support.servers import remove_data
+from tests.support.services.servers import remove_data
 from upswell.settings import Settings
 from upswell.sources.checkpoint import Checkpoint
 from upswell.sources.process import keep_connected

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import polars as pl
 
-from benchmarks.load import Load, fill_topic, uses, with_corrections
-from benchmarks.memory import PeakMemory
 from benchmarks.peers.run import run_clickhouse, run_flink, run_spark
-from tests.support.servers import started_servers
+from benchmarks.support.load import Load, fill_topic, uses, with_corrections
+from benchmarks.support.memory import PeakMemory
+from tests.support.services.servers import started_servers
 from tests.support.shards import Shards
 from upswell.core.windows import DAY, MINUTE, ONE_DAY, floor
 from upswell.settings import Settings
@@ -55,7 +55,7 @@ def recent_load(events: int, span: int = 0, **options) -> Load:
 def run_upswell(settings: Settings, query: str = "live") -> tuple[float, int]:
     given = ("home", "kafka_servers", "kafka_topic", "cassandra_hosts", "cassandra_keyspace")
     environment = os.environ | {f"UPSWELL_{name.upper()}": str(getattr(settings, name)) for name in given}
-    command = [sys.executable, "-m", "benchmarks.stream_job", query]
+    command = [sys.executable, "-m", "benchmarks.support.stream_job", query]
     with (
         subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as job,
         PeakMemory(job.pid) as memory,

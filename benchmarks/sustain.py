@@ -15,10 +15,10 @@ import numpy as np
 import polars as pl
 import psutil
 
-from benchmarks.load import Load, send_steadily, with_corrections
-from benchmarks.memory import bytes_written, cpu_seconds, memory_of
+from benchmarks.support.load import Load, send_steadily, with_corrections
+from benchmarks.support.memory import bytes_written, cpu_seconds, memory_of
 from tests.support import wait_for
-from tests.support.platform import Platform
+from tests.support.services.platform import Platform
 from upswell.core.windows import WINDOWS
 from upswell.storage.cassandra.store import Store
 from upswell.storage.cassandra.views import HEARTBEAT

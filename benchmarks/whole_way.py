@@ -11,10 +11,10 @@ from pathlib import Path
 import polars as pl
 
 from batch_layer.archive.end_offsets import EndOffsets, wait_for_archive
-from benchmarks.load import HOT_TAG, Load, uses
 from benchmarks.speed import recent_load
+from benchmarks.support.load import HOT_TAG, Load, uses
 from tests.support import wait_for
-from tests.support.platform import Platform
+from tests.support.services.platform import Platform
 
 
 def write(load: Load, path: Path) -> int:

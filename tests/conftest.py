@@ -62,7 +62,7 @@ def pytest_runtest_teardown(item, nextitem):
 @pytest.fixture(scope="session")
 def servers(tmp_path_factory, worker_id):
     """`.kafka` and `.cassandra` addresses: UPSWELL_TEST_KAFKA and UPSWELL_TEST_CASSANDRA, or new servers."""
-    from tests.support.servers import given_servers, shared_servers
+    from tests.support.services.servers import given_servers, shared_servers
 
     if given := given_servers():
         yield given
@@ -75,7 +75,7 @@ def servers(tmp_path_factory, worker_id):
 @pytest.fixture(scope="session")
 def make_settings(servers, tmp_path_factory):
     """Makes settings with a new home, and new names for the topics and the keyspace."""
-    from tests.support.servers import given_servers, remove_data
+    from tests.support.services.servers import given_servers, remove_data
 
     made = []
 
@@ -120,7 +120,7 @@ def corpus():
 @pytest.fixture(scope="session")
 def platform(make_settings, pytestconfig):
     """A real `upswell up --detach`, on the shared Kafka and Cassandra."""
-    from tests.support.platform import Platform
+    from tests.support.services.platform import Platform
 
     settings = make_settings()
     names = "kafka_servers", "kafka_topic", "cassandra_hosts", "cassandra_keyspace"
@@ -136,8 +136,8 @@ def platform(make_settings, pytestconfig):
 @pytest.fixture(scope="session")
 def make_secured(tmp_path_factory):
     """Makes settings for a Kafka and a Cassandra that take only TLS and logins, and no row over 1 MB."""
-    from tests.support.secured import start_secured
-    from tests.support.servers import Processes
+    from tests.support.services.secured import start_secured
+    from tests.support.services.servers import Processes
     from upswell.local.services.ports import Ports
 
     cache = Settings().cache

@@ -8,8 +8,8 @@ import pytest
 from pydantic import SecretStr
 
 from tests.support import exposure, wait_for
-from tests.support.secured import SECRET, certify
-from tests.support.servers import Processes
+from tests.support.services.secured import SECRET, certify
+from tests.support.services.servers import Processes
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.core.scopes import GLOBAL
 from upswell.core.windows import ONE_HOUR

@@ -12,8 +12,8 @@ from benchmarks.cluster.checks import Check, comparisons, losses, secrecy
 from benchmarks.cluster.deployment import Deployment
 from benchmarks.cluster.monitors import Memory
 from benchmarks.cluster.results import results, seeded_posts
-from tests.support.platform import Platform
-from tests.support.servers import Processes
+from tests.support.services.platform import Platform
+from tests.support.services.servers import Processes
 from upswell.clock import now
 from upswell.local.home import isolate
 from upswell.settings import Settings

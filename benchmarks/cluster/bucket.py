@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pyarrow import fs
 
-from tests.support.servers import Processes
+from tests.support.services.servers import Processes
 from upswell.local.services.ports import LOOPBACK, Ports, is_listening
 from upswell.local.supervision.processes import Service
 

@@ -23,8 +23,8 @@ from benchmarks.cluster.results import (
 from benchmarks.drill.traffic import REGION, Traffic
 from tests.support import exposure, wait_for
 from tests.support.oracle import exact_counts
-from tests.support.secured import SECRET
-from tests.support.servers import Processes
+from tests.support.services.secured import SECRET
+from tests.support.services.servers import Processes
 from upswell.clock import now
 from upswell.core.windows import DAY, iso
 from upswell.local.services.ports import LOOPBACK

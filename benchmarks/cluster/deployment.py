@@ -5,9 +5,9 @@ from pathlib import Path
 
 from benchmarks.cluster.bucket import CREDENTIALS, start_bucket
 from benchmarks.cluster.spark import SUBMIT, Spark, install
-from tests.support.platform import Platform
-from tests.support.secured import start_secured
-from tests.support.servers import Processes
+from tests.support.services.platform import Platform
+from tests.support.services.secured import start_secured
+from tests.support.services.servers import Processes
 from upswell.jvm.jars import CASSANDRA, CONNECTORS, KAFKA, S3, fetch, spark_home
 from upswell.local.home import write_local_settings
 from upswell.local.services.ports import Ports, is_listening

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tests.support.servers import Processes
+from tests.support.services.servers import Processes
 
 
 @contextmanager

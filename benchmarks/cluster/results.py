@@ -8,7 +8,7 @@ import httpx
 
 from tests.support import wait_for
 from tests.support.oracle import exact_top
-from tests.support.platform import Platform
+from tests.support.services.platform import Platform
 from upswell.core.windows import DAY, HOUR, MINUTE, iso
 
 PATIENCE = 900

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from tests.support.servers import Processes
+from tests.support.services.servers import Processes
 from upswell.jvm.jars import CONNECTORS, S3, spark_home
 from upswell.jvm.java import QUICK_COMPILER, java_home
 from upswell.local.services.ports import LOOPBACK, Ports, is_listening

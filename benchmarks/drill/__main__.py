@@ -14,7 +14,7 @@ import click
 from benchmarks.drill.disk import is_small_disk, small_disk
 from benchmarks.drill.faults import FAULTS
 from benchmarks.drill.run import run_drill
-from tests.support.platform import Platform
+from tests.support.services.platform import Platform
 from upswell.local.home import isolate
 from upswell.settings import Settings
 

@@ -20,7 +20,7 @@ from batch_layer.runtime.job_state import load_job_state
 from benchmarks.drill.disk import filled
 from benchmarks.drill.traffic import PATIENCE, Traffic
 from tests.support import wait_for
-from tests.support.platform import Platform
+from tests.support.services.platform import Platform
 from upswell.clock import now
 from upswell.local.home import read_record, running_children
 from upswell.local.supervision.processes import is_running, kill_group

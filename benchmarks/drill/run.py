@@ -9,7 +9,7 @@ from typing import NamedTuple
 from benchmarks.drill import checks
 from benchmarks.drill.faults import FAULTS, Scene, drop_unread
 from benchmarks.drill.traffic import BANNED, BLOCKED, OLD_SHARE, Traffic
-from tests.support.platform import Platform
+from tests.support.services.platform import Platform
 from upswell.local.status import SERVICES
 from upswell.local.supervision.supervisor import SERVERS
 

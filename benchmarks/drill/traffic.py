@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 import httpx
 
-from tests.support.platform import Platform
+from tests.support.services.platform import Platform
 from upswell.clock import now
 from upswell.core.windows import DAY
 

@@ -19,8 +19,8 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.load import Load
-from benchmarks.memory import PeakMemory, process_tree
+from benchmarks.support.load import Load
+from benchmarks.support.memory import PeakMemory, process_tree
 from upswell.core.errors import UpswellError
 from upswell.core.windows import MINUTE, floor, iso
 from upswell.jvm.jars import Bundle

@@ -33,7 +33,7 @@ def no_years(monkeypatch):
 def bucket(tmp_path_factory):
     """Makes the settings of a new folder in an S3 store on loopback."""
     from benchmarks.cluster.bucket import CREDENTIALS, start_bucket
-    from tests.support.servers import Processes
+    from tests.support.services.servers import Processes
     from upswell.local.services.ports import Ports
     from upswell.settings import Settings
 

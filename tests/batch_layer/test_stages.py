@@ -6,7 +6,7 @@ from batch_layer.stages import check_stage, publish_stage
 from batch_layer.tables import USES
 from tests.batch_layer.harness import now, post
 from tests.support import wait_for
-from tests.support.commands import commands
+from tests.support.services.commands import commands
 from upswell.core.windows import HOUR
 from upswell.storage.cassandra.reports import BATCH_RUN
 from upswell.storage.delta.catalog import DeltaCatalog

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import wait_for
 from tests.support.files import Top, write
-from tests.support.topics import read_topic
+from tests.support.services.topics import read_topic
 from upswell.storage.kafka import ensure_topics
 
 EVENT = {"postId": "p1", "hashtags": ["a"], "timestamp": "2024-03-16T21:30:00Z", "own": {"kept": True}}

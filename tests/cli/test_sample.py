@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from tests.sources.topics import create_topic, delete_topic, produce
 from tests.support.files import write
-from upswell.cli.sample import sample
+from upswell.cli.files.sample import sample
 
 
 def test_a_file_shows_its_columns_and_what_is_missing(tmp_path):

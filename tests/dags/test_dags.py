@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.batch_layer.harness import Installation, post
-from tests.support.commands import commands
+from tests.support.services.commands import commands
 from upswell.core.windows import HOUR
 from upswell.local.services.airflow import DAGS, airflow_password, airflow_services, prepare_airflow
 from upswell.storage.cassandra.reports import daily_report

@@ -4,8 +4,8 @@ import httpx
 from playwright.sync_api import expect
 
 from tests.support import wait_for
-from tests.support.browser import browser as browser
 from tests.support.remains import remains
+from tests.support.services.browser import browser as browser
 from upswell.clock import now
 from upswell.core.windows import DAY, HOUR
 

@@ -12,8 +12,8 @@ import pytest
 
 from benchmarks.drill.faults import Scene, wipe_cassandra
 from tests.support import wait_for
-from tests.support.platform import Platform
-from tests.support.topics import read_topic
+from tests.support.services.platform import Platform
+from tests.support.services.topics import read_topic
 from upswell.local.services.ports import Ports
 
 pytestmark = [pytest.mark.servers, pytest.mark.own_servers]

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 from msgspec.structs import replace
 
-from tests.support.browser import browser as browser
+from tests.support.services.browser import browser as browser
 from upswell.cli.report import report as command
 from upswell.core.events.tags import tag_hash
 from upswell.core.year_report import (

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import wait_for
-from tests.support.api import Stream, serving
+from tests.support.services.api import Stream, serving
 from upswell.storage.cassandra.store import Store
 
 

@@ -17,7 +17,7 @@ from tests.sources.writers import FIELDS, WRITERS, envelope
 from tests.support import wait_for
 from tests.support.files import Top, write
 from tests.support.oracle import exact_top
-from tests.support.topics import read_topic
+from tests.support.services.topics import read_topic
 from upswell.core.errors import UpswellError
 from upswell.core.events.parsing import parse_messages
 from upswell.settings import Settings

@@ -15,7 +15,7 @@ import pytest
 from confluent_kafka import Producer
 
 from tests.support import wait_for
-from tests.support.platform import Platform
+from tests.support.services.platform import Platform
 from tests.upgrade.release import OldPlatform
 from tests.upgrade.scene import DECISIONS, SCOPES, YEAR, Scene, listed, true_list
 from upswell.local.services.ports import Ports

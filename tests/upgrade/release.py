@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from tests.support.platform import Platform
+from tests.support.services.platform import Platform
 from upswell.settings import Settings
 
 COMMIT = "fea5f21"

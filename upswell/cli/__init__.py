@@ -13,17 +13,17 @@ COMMANDS = {
     "up": "platform",
     "down": "platform",
     "status": "status",
-    "token": "token",
-    "ingest": "ingest",
-    "top": "top",
-    "sample": "sample",
+    "token": "moderation.token",
+    "ingest": "files.ingest",
+    "top": "files.top",
+    "sample": "files.sample",
     "simulate": "simulate",
     "stream": "stream",
     "serve": "serve",
     "batch": "batch",
     "report": "report",
-    "moderate": "moderate",
-    "erase": "erase",
+    "moderate": "moderation.moderate",
+    "erase": "moderation.erase",
 }
 
 

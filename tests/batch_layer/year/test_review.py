@@ -13,7 +13,7 @@ from batch_layer.runtime.engine import Engine
 from batch_layer.year import lists, people
 from batch_layer.year.job import publish_years
 from tests.batch_layer.harness import Installation
-from tests.support.commands import commands
+from tests.support.services.commands import commands
 from tests.support.year_oracle import YearOracle
 from upswell.core.events.tags import tag_hash
 from upswell.core.moderation.decisions import asked

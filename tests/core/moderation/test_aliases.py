@@ -1,7 +1,7 @@
 from msgspec.structs import replace
 
-from tests.support.api import candidates
 from tests.support.posts import rules
+from tests.support.services.api import candidates
 from upswell.core.moderation.aliases import merge_aliases
 
 

@@ -11,8 +11,8 @@ from playwright.sync_api import expect
 
 from serving_layer.http import examples
 from tests.support import wait_for
-from tests.support.api import ADMIN, ADMIN_TOKEN, Stream, now, serving, tag_hashes
-from tests.support.browser import browser as browser
+from tests.support.services.api import ADMIN, ADMIN_TOKEN, Stream, now, serving, tag_hashes
+from tests.support.services.browser import browser as browser
 from upswell.core.windows import DAY, MINUTE
 from upswell.core.year_report import Top
 from upswell.storage.cassandra.reports import DAILY_REPORT, REPORTED_UNTIL, DailyReport

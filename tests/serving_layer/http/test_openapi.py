@@ -7,7 +7,7 @@ import jsonschema_rs
 
 from serving_layer.http import examples
 from tests.support import wait_for
-from tests.support.api import ADMIN_TOKEN, INGEST_TOKEN, Stream, now, serving
+from tests.support.services.api import ADMIN_TOKEN, INGEST_TOKEN, Stream, now, serving
 from upswell.core.events.decoding import FIELDS
 from upswell.storage.cassandra.reports import REPORTED_UNTIL
 from upswell.storage.cassandra.store import Store

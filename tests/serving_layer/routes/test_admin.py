@@ -9,9 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support import wait_for
-from tests.support.api import ADMIN, INGEST, Stream, now, serving
-from upswell.cli.moderate import moderate
-from upswell.cli.token import token
+from tests.support.services.api import ADMIN, INGEST, Stream, now, serving
+from upswell.cli.moderation.moderate import moderate
+from upswell.cli.moderation.token import token
 from upswell.core.moderation.decisions import Decision
 from upswell.storage import recent
 from upswell.storage.cassandra.store import Store

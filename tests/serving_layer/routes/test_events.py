@@ -8,8 +8,8 @@ from contextlib import ExitStack
 import pytest
 
 from serving_layer.http.protocol import MAX_HEAD_BYTES
-from tests.support.api import ADMIN, ADMIN_TOKEN, INGEST, INGEST_TOKEN
-from tests.support.topics import read_topic
+from tests.support.services.api import ADMIN, ADMIN_TOKEN, INGEST, INGEST_TOKEN
+from tests.support.services.topics import read_topic
 from upswell.core.events.limits import MAX_EVENT_BYTES, MAX_REQUEST_BYTES
 
 ONE, BULK = "/api/v1/events/hashtags", "/api/v1/events/hashtags/bulk"

@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from serving_layer.server import run
 from tests.support import wait_for
-from tests.support.api import ADMIN, INGEST, Cable, Stream, now, serving
+from tests.support.services.api import ADMIN, INGEST, Cable, Stream, now, serving
 from upswell.core.errors import UpswellError
 from upswell.core.views import BatchState
 from upswell.core.windows import DAY, iso

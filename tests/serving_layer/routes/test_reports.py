@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from serving_layer.http import examples
 from tests.support import wait_for
-from tests.support.api import ADMIN, tag_hashes
+from tests.support.services.api import ADMIN, tag_hashes
 from upswell.core.windows import DAY, HOUR
 from upswell.core.year_report import Top
 from upswell.storage.cassandra.reports import DAILY_REPORT, REPORTED_UNTIL, DailyReport

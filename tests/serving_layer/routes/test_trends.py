@@ -6,7 +6,7 @@ import pytest
 from mastodon import Mastodon
 
 from tests.support import wait_for
-from tests.support.api import ADMIN, candidates, now, tag_hashes
+from tests.support.services.api import ADMIN, candidates, now, tag_hashes
 from upswell.core.scoring.baselines import make_baseline
 from upswell.core.scoring.history import History, day_rows, hour_rows, observed_hours
 from upswell.core.scoring.signals import SHAPE

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.sources.topics import create_topic, topic_config
-from tests.support.topics import read_topic
+from tests.support.services.topics import read_topic
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.settings import Settings
 from upswell.storage.kafka import Sender, client_config, ensure_topics, offsets_at, spark_options, watermarks

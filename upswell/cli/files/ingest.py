@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from upswell.cli.reading import file_options, reading
+from upswell.cli.files.reading import file_options, reading
 from upswell.core.errors import Unavailable, UpswellError
 from upswell.core.wording import counted
 

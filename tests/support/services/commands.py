@@ -1,4 +1,4 @@
-from tests.support.platform import Platform
+from tests.support.services.platform import Platform
 
 
 def commands(settings):

@@ -4,8 +4,8 @@ import time
 
 import click
 
-from upswell.cli.deciding import connected, signature
-from upswell.cli.reading import printable
+from upswell.cli.files.reading import printable
+from upswell.cli.moderation.deciding import connected, signature
 
 STREAM_SECONDS = 300
 

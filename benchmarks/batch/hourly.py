@@ -1,6 +1,6 @@
 """Times `upswell batch` for one new hour after another, on a history of days.
 
-python -m benchmarks.batch_hourly [--events-per-day 1000000000] [--days 2 30] [--history-per-day 10000000]
+python -m benchmarks.batch.hourly [--events-per-day 1000000000] [--days 2 30] [--history-per-day 10000000]
 
 One message in a hundred of each hour is a delete, an edit or a late post, anywhere in the history. The runs
 see a clock that stands just after their hour, which lies in the past.
@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.batch import archive_messages, row, timed
-from benchmarks.load import CHUNK, Load
-from tests.support.servers import Servers, given_servers, remove_data, started_servers
+from benchmarks.batch.compare import archive_messages, row, timed
+from benchmarks.support.load import CHUNK, Load
+from tests.support.services.servers import Servers, given_servers, remove_data, started_servers
 from upswell.clock import now
 from upswell.core.hashing import hash_text
 from upswell.core.windows import DAY, HOUR, floor
@@ -75,7 +75,7 @@ def measure(folder: Path, servers: Servers, days: int, options: argparse.Namespa
             if number:
                 archive_messages(settings, one_hour(load, sent, size, hour, began, suffix))
                 sent, hour = sent + size, hour + HOUR
-            seconds, memory = timed(settings, "benchmarks.batch_jobs", "at", str(hour + 1))
+            seconds, memory = timed(settings, "benchmarks.batch.jobs", "at", str(hour + 1))
             stored = sum(file.stat().st_size for file in Path(settings.data).rglob("*") if file.is_file())
             what, events = (f"Hour {number}", 2 * size) if number else ("The history", 2 * sent)
             row(

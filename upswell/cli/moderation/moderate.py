@@ -7,9 +7,9 @@ from typing import IO, TYPE_CHECKING
 
 import click
 
-from upswell.cli import review
-from upswell.cli.deciding import connected, json_option, note_option, record
-from upswell.cli.reading import printable
+from upswell.cli.files.reading import printable
+from upswell.cli.moderation import review
+from upswell.cli.moderation.deciding import connected, json_option, note_option, record
 
 if TYPE_CHECKING:
     from upswell.core.moderation.decisions import Action, Decision

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from upswell.cli.reading import printable
+from upswell.cli.files.reading import printable
 
 if TYPE_CHECKING:
     from upswell.core.moderation.decisions import Decision

@@ -4,8 +4,8 @@ import json
 
 import click
 
-from upswell.cli.deciding import connected, json_option, note_option, record
-from upswell.cli.reading import printable
+from upswell.cli.files.reading import printable
+from upswell.cli.moderation.deciding import connected, json_option, note_option, record
 
 
 @click.command()

@@ -25,9 +25,9 @@ from deltalake import WriterProperties, write_deltalake
 
 from batch_layer.archive.query import FILE_MESSAGES
 from batch_layer.tables import HOURLY, MESSAGES
-from benchmarks.load import Load
-from benchmarks.memory import PeakMemory, process_tree
-from tests.support.servers import Servers, given_servers, started_servers
+from benchmarks.support.load import Load
+from benchmarks.support.memory import PeakMemory, process_tree
+from tests.support.services.servers import Servers, given_servers, started_servers
 from upswell.clock import now
 from upswell.core.hashing import hash_text
 from upswell.core.scopes import GLOBAL, LANGUAGE, REGION
@@ -148,7 +148,7 @@ def compare(folder: Path, options: argparse.Namespace) -> None:
             clear(settings)
             try:
                 seconds, memory = timed(
-                    settings, "benchmarks.batch_jobs", engine, limit=options.limit, **heap
+                    settings, "benchmarks.batch.jobs", engine, limit=options.limit, **heap
                 )
             except Unfinished as outcome:
                 row(f"{events:,}", ENGINES[engine], str(outcome), "", "", "", "")
@@ -233,7 +233,3 @@ def main() -> None:
             history(folder, servers, options)
         else:
             compare(folder, options)
-
-
-if __name__ == "__main__":
-    main()

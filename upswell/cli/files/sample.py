@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from upswell.cli.reading import format_options, printable, reading
+from upswell.cli.files.reading import format_options, printable, reading
 from upswell.core.errors import UpswellError
 from upswell.core.windows import iso
 from upswell.core.wording import counted

@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 
 from upswell.cli.durations import duration
-from upswell.cli.reading import LATEST, file_options, moment, printable, reading
+from upswell.cli.files.reading import LATEST, file_options, moment, printable, reading
 from upswell.core.answer import SORTS, WHOLE_INPUT, Answer, Entry, Span, answer
 from upswell.core.errors import UpswellError
 from upswell.core.windows import DAY, WINDOWS, iso

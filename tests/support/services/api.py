@@ -12,7 +12,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from tests.support import wait_for
-from tests.support.platform import Platform
+from tests.support.services.platform import Platform
 from upswell.core.candidates import Candidates
 from upswell.core.events.tags import tag_hash
 from upswell.core.live_pages import LIVE_FORMAT, Figures, Points, View

@@ -1,0 +1,3 @@
+from benchmarks.batch.compare import main
+
+main()
