@@ -8,6 +8,7 @@ import hashlib
 import itertools
 import json
 import secrets
+import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -17,7 +18,7 @@ from cassandra.concurrent import execute_concurrent_with_args
 from cassandra.query import SimpleStatement
 from cassandra.timestamps import MonotonicTimestampGenerator
 
-from upswell.core.errors import Unavailable
+from upswell.core.errors import Unavailable, UpswellError
 from upswell.settings import Settings
 from upswell.storage.cassandra.client import cassandra_client, reaching
 from upswell.storage.packing import pack, require_format, unpack
@@ -49,7 +50,7 @@ class Store:
     """A connection. It is thread-safe, and must be opened after any fork."""
 
     def __init__(self, settings: Settings, timeout: float = 10) -> None:
-        self._settings = settings
+        self._settings, self._timeout, self._reconnecting = settings, timeout, threading.Lock()
         self._cluster = cassandra_client(settings, timeout)
         try:
             with reaching(settings):
@@ -135,12 +136,30 @@ class Store:
             self._run("delete", table, replaced)
 
     def _run(self, action: str, table: KeyValueTable, rows: list[tuple]) -> list[list[tuple]]:
+        if self._is_cut_off():
+            self._reconnect()
         statement = self._statements[table.cql_table, action]
         with reaching(self._settings):
             if len(rows) == 1:
                 return [list(self._session.execute(statement, rows[0]))]
             results = execute_concurrent_with_args(self._session, statement, rows, concurrency=32)
             return [list(result) for _, result in results]
+
+    def _is_cut_off(self) -> bool:
+        hosts = self._cluster.metadata.all_hosts()
+        return not self._cluster.is_shutdown and all(host.is_up is False for host in hosts)
+
+    def _reconnect(self) -> None:
+        """The driver never retries a refused login, as by a node that has come back without its roles."""
+        with self._reconnecting:
+            if self._is_cut_off():
+                try:
+                    new = Store(self._settings, self._timeout)
+                except UpswellError as error:
+                    raise Unavailable(str(error)) from None
+                new._cluster.timestamp_generator = self._cluster.timestamp_generator
+                self._cluster.shutdown()
+                self._cluster, self._session, self._statements = new._cluster, new._session, new._statements
 
     def _schema_format(self) -> int | None:
         """Asked before anything is prepared or created, since a later release may have other tables."""
