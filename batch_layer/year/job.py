@@ -77,7 +77,7 @@ def is_due(old: Edition | None, new: Edition, zone: str, thrifty: bool) -> bool:
         or new.rules != old.rules
         or abs(new.uses - old.uses) >= LARGE_CHANGE * old.uses
         or day_of(new.made_at, zone) - day_of(old.made_at, zone)
-        >= min(-(-new.uses // DAILY_USES), LONGEST_DAYS)
+        >= min(max(new.uses // DAILY_USES, 1), LONGEST_DAYS)
     )
 
 
