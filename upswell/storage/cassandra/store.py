@@ -28,6 +28,7 @@ SCHEMA_FORMAT = 1
 TABLES = ("state", "live_views", "batch_views", "reports", "moderation")
 ROW_BYTES = 900_000  # Amazon Keyspaces refuses a row over 1 MB, with its keys
 KEY_BYTES = 800  # and a part over 850 bytes, or a key over 2,048. A region's name can be longer.
+BYTES_IN_FLIGHT = 500_000  # the driver fails a request that finds its socket's buffer full
 CHUNKED = b"\xff"  # where a packed value has its format; then "name/count" of the chunks
 CHUNKS_OUTLAST_SECONDS = 600  # the row that names them
 T = TypeVar("T")
@@ -142,7 +143,9 @@ class Store:
         with reaching(self._settings):
             if len(rows) == 1:
                 return [list(self._session.execute(statement, rows[0]))]
-            results = execute_concurrent_with_args(self._session, statement, rows, concurrency=32)
+            largest = max((len(cell) for row in rows for cell in row if isinstance(cell, bytes)), default=1)
+            at_once = min(max(BYTES_IN_FLIGHT // largest, 1), 32)
+            results = execute_concurrent_with_args(self._session, statement, rows, concurrency=at_once)
             return [list(result) for _, result in results]
 
     def _is_cut_off(self) -> bool:
