@@ -76,7 +76,7 @@ def _launch(settings: Settings, name: str, light: bool) -> None:
     options.set("spark.ui.showConsoleProgress", "false")
     options.set("spark.driver.extraClassPath", os.pathsep.join(jars))
     options.set("spark.driver.extraJavaOptions", f"{JAVA_OPTIONS} {LOG_OPTION} {QUICK_COMPILER * light}")
-    if master.startswith("local"):
+    if is_local(master):
         os.environ.update(SPARK_LOCAL_IP="127.0.0.1", SPARK_LOCAL_HOSTNAME="localhost")
     else:
         options.set("spark.jars", ",".join(jars))
