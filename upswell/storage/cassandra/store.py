@@ -11,7 +11,7 @@ import secrets
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from cassandra import InvalidRequest
 from cassandra.concurrent import execute_concurrent_with_args
@@ -53,6 +53,7 @@ class Store:
     def __init__(self, settings: Settings, timeout: float = 10) -> None:
         self._settings, self._timeout, self._reconnecting = settings, timeout, threading.Lock()
         self._cluster = cassandra_client(settings, timeout)
+        self._statements: dict[tuple[str, str], Any] = {}
         try:
             with reaching(settings):
                 self._session = self._cluster.connect()
