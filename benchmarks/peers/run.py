@@ -44,8 +44,6 @@ class PeerResult:
     """The end of the last window: the first whole minute after the last post."""
     seconds: float = 0
     """From the query's start to its last result, without the JVM's start."""
-    cpu_seconds: float = 0
-    """It includes the idle wait after the last result."""
     peak_bytes: int = 0
     lists: dict[str, list[tuple[str, int]]] = field(default_factory=lambda: defaultdict(list))
     """The last window: region → (tag in lower case, count), most used first."""
@@ -130,10 +128,9 @@ def _follow(child: subprocess.Popen, result: PeerResult) -> None:
     """A streaming job never ends, so it is stopped once the last window's rows have stopped coming."""
     root, last_window = psutil.Process(child.pid), iso(result.end).replace("T", " ").removesuffix("Z")
     other_lines: deque[str] = deque(maxlen=40)
-    began = cpu_before = 0.0
+    began = 0.0
 
     def stop() -> None:
-        result.cpu_seconds = result.cpu_seconds or _cpu_seconds(root) - cpu_before
         for process in process_tree(root):
             with suppress(psutil.NoSuchProcess):
                 process.kill()
@@ -149,7 +146,7 @@ def _follow(child: subprocess.Popen, result: PeerResult) -> None:
     try:
         for line in child.stdout or ():
             if line == "started\n":
-                began, cpu_before = time.monotonic(), _cpu_seconds(root)
+                began = time.monotonic()
             elif f"result|{last_window}" in line:
                 _, _, region, tag, count, _ = line.split("|")
                 result.lists[region].append((tag, int(count)))
@@ -161,11 +158,3 @@ def _follow(child: subprocess.Popen, result: PeerResult) -> None:
         stop()
     if not result.lists:
         raise UpswellError("The peer gave no result. Its last words:\n" + "".join(other_lines))
-
-
-def _cpu_seconds(root: psutil.Process) -> float:
-    total = 0.0
-    for process in process_tree(root):
-        with suppress(psutil.NoSuchProcess):
-            total += sum(process.cpu_times()[:2])
-    return total
